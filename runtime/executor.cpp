@@ -11,18 +11,6 @@ namespace {
 
 bool is_aligned(const Memory& memory) { return reinterpret_cast<uintptr_t>(memory.get()) % 16 == 0; }
 
-[[noreturn]] void report_fault(const Program& program, uint64_t fault) {
-  const uint64_t number = (fault >> kFaultValueBits) - 1;
-  ensure(number < program.checks.size(), "a kernel reported an index check that the program lacks");
-  constexpr int kNumberBits = 64 - kFaultValueBits;
-  constexpr int64_t kLargest = (int64_t{1} << (kFaultValueBits - 1)) - 1;
-  const int64_t index = static_cast<int64_t>(fault << kNumberBits) >> kNumberBits;
-  const char* clamped = index >= kLargest ? " or more" : index <= -kLargest ? " or less" : "";
-  const IndexCheck& check = program.checks[number];
-  throw UserError("index {}{} is out of range for size {} in node '{}'", index, clamped, check.size,
-                  check.node);
-}
-
 // One run of one pass.
 class Walker {
  public:
@@ -64,9 +52,7 @@ class Walker {
 
   PassResult run(Pass pass) {
     walk(pass == Pass::Forward ? program_.forward : program_.backward);
-    if (!program_.checks.empty()) {
-      if (const uint64_t fault = launcher_->read_fault()) report_fault(program_, fault);
-    }
+    if (!program_.checks.empty() && !host_.control()) check_fault(program_, launcher_->read_fault());
     PassResult result{.peak_bytes = peak_bytes_};
     for (const Output& output : pass == Pass::Forward ? program_.outputs : program_.gradients) {
       const BufferId buffer = output.tensor.address.buffer;
@@ -186,6 +172,19 @@ class Walker {
 };
 
 }  // namespace
+
+void check_fault(const Program& program, uint64_t fault) {
+  if (fault == 0) return;
+  const uint64_t number = (fault >> kFaultValueBits) - 1;
+  ensure(number < program.checks.size(), "a kernel reported an index check that the program lacks");
+  constexpr int kNumberBits = 64 - kFaultValueBits;
+  constexpr int64_t kLargest = (int64_t{1} << (kFaultValueBits - 1)) - 1;
+  const int64_t index = static_cast<int64_t>(fault << kNumberBits) >> kNumberBits;
+  const char* clamped = index >= kLargest ? " or more" : index <= -kLargest ? " or less" : "";
+  const IndexCheck& check = program.checks[number];
+  throw UserError("index {}{} is out of range for size {} in node '{}'", index, clamped, check.size,
+                  check.node);
+}
 
 Executor::Executor(const Program& program, int cuda_device) : program_(program) {
   if (const auto flaw = find_flaw(program))

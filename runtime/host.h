@@ -70,6 +70,10 @@ class Host {
 
   // CUDA. The CUstream for all work; null is the default stream.
   virtual void* stream() { return nullptr; }
+
+  // CUDA. A Control in the GPU's memory, if the host sets its seed and reads its fault itself. A pass then
+  // does nothing but queue work, so it can be captured.
+  virtual Memory control() { return nullptr; }
 };
 
 }  // namespace cutline

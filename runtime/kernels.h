@@ -21,6 +21,9 @@ class Kernels {
   virtual std::unique_ptr<Launcher> begin_pass(Host& host, uint64_t seed) const = 0;
 };
 
+// The UserError that a Control's fault stands for, unless it is 0.
+void check_fault(const Program& program, uint64_t fault);
+
 // `program` must outlive the result. Each refuses a processor that cannot run the kernels.
 std::unique_ptr<Kernels> load_cpu_kernels(const Program& program);
 std::unique_ptr<Kernels> load_cuda_kernels(const Program& program, int device_ordinal);

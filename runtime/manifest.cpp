@@ -18,6 +18,9 @@ using Json = nlohmann::json;
 
 // The format's keys, listed once for both reading and writing. `field` is given each key and its member.
 
+// A key that a bundle may lack. Its member then keeps its default.
+constexpr bool kOptional = true;
+
 void describe(Address& it, auto field) {
   field("buffer", it.buffer);
   field("offset", it.offset);
@@ -72,6 +75,7 @@ void describe(KernelCode& it, auto field) {
   field("task_elements", it.task_elements);
   field("grid", it.grid);
   field("block", it.block);
+  field("shared_bytes", it.shared_bytes, kOptional);
 }
 
 void describe(IndexCheck& it, auto field) {
@@ -140,8 +144,9 @@ Json encode(const T& value) {
     return object;
   } else {
     Json object = Json::object();
-    describe(const_cast<T&>(value),
-             [&](const char* key, const auto& member) { object[key] = encode(member); });
+    describe(const_cast<T&>(value), [&](const char* key, const auto& member, bool /*optional*/ = false) {
+      object[key] = encode(member);
+    });
     return object;
   }
 }
@@ -204,7 +209,9 @@ void decode(const Json& json, std::string_view key, T& value) {
                   std::make_index_sequence<kStepNames.size()>());
     std::visit([&](auto& action) { decode(json, key, action); }, value.action);
   } else {
-    describe(value, [&](const char* name, auto& member) { decode(member_of(json, name), name, member); });
+    describe(value, [&](const char* name, auto& member, bool optional = false) {
+      if (!optional || json.contains(name)) decode(member_of(json, name), name, member);
+    });
   }
 }
 

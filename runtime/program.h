@@ -109,9 +109,11 @@ struct KernelCode {
   // CPU: the number of tasks, and roughly how many elements one covers. Small jobs stay on one thread.
   int64_t tasks = 0;
   int64_t task_elements = 0;
-  // CUDA. Shared memory is static.
+  // CUDA.
   std::array<uint32_t, 3> grid{1, 1, 1}, block{1, 1, 1};
   std::string ptx;
+  // A block's shared memory beyond what the PTX declares.
+  uint32_t shared_bytes = 0;
 };
 
 // What to say when the check of this number fails: "index 7 is out of range for size 5 in node 'gather'".

@@ -39,6 +39,7 @@ CudaHost::CudaHost(int device_ordinal, void* stream)
 CudaHost::~CudaHost() {
   const ContextScope scope(*gpu_, std::nothrow);
   cublas_.reset();
+  ones_.clear();
   pool_.reset();
 }
 
@@ -90,9 +91,26 @@ void CudaHost::synchronize() {
 }
 
 Cublas& CudaHost::cublas() {
-  const std::scoped_lock lock(cublas_mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!cublas_) cublas_ = std::make_unique<Cublas>();
   return *cublas_;
+}
+
+Memory CudaHost::ones(DType dtype, int64_t count) {
+  const std::scoped_lock lock(mutex_);
+  auto& [length, memory] = ones_[dtype];
+  if (length >= count) return memory;
+  Tensor tensor({dtype, {count}});
+  for (int64_t i = 0; i < count; ++i) tensor.set_real(i, 1);
+  memory = upload({tensor.data(), static_cast<size_t>(tensor.type().bytes())});
+  length = count;
+  return memory;
+}
+
+void CudaHost::prepare(const step::Matmul& matmul) {
+  const ContextScope scope(*gpu_);
+  cublas();
+  if (matmul.bias) ones(matmul.result.type.dtype, matmul.result.type.shape[1]);
 }
 
 void CudaHost::multiply(const MatmulCall& call) {
@@ -119,14 +137,7 @@ void CudaHost::matmul(const MatmulCall& call) {
 // A column of ones times the bias puts the bias in every row, exactly. The product is then added to that.
 void CudaHost::matmul_with_separate_bias(const MatmulCall& call) {
   const MatmulSize& size = call.size;
-  Tensor ones({call.result_type, {size.rows}});
-  for (int64_t row = 0; row < size.rows; ++row) ones.set_real(row, 1);
-  const Memory column = allocate(ones.type().bytes());
-  const ContextScope scope(*gpu_);
-  // The driver has taken its own copy of pageable memory by the time that this returns.
-  check_cuda(driver().cuMemcpyHtoDAsync(device_pointer(column.get()), ones.data(), ones.type().bytes(),
-                                        static_cast<CUstream>(stream_)),
-             "copy to the GPU");
+  const Memory column = ones(call.result_type, size.rows);
   multiply({.size = {.rows = size.rows, .columns = size.columns, .depth = 1, .operands = call.result_type},
             .result_type = call.result_type,
             .lhs = {{.pitch = 1}, column.get()},

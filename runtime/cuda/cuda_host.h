@@ -1,6 +1,7 @@
 // The host for a GPU where no framework provides one: the driver's stream-ordered allocator, and cuBLASLt.
 #pragma once
 
+#include <map>
 #include <mutex>
 
 #include "cutline/runtime/cuda/gpu.h"
@@ -25,19 +26,26 @@ class CudaHost : public Host {
   void download(const std::byte* device_memory, std::span<std::byte> destination);
   void synchronize();
 
+  // Makes what the matmul will need, so that matmul() allocates nothing and can be captured.
+  void prepare(const step::Matmul& matmul);
+
   // What matmul() falls back on where cuBLASLt has no kernel with a bias for the call's types and alignment.
   void matmul_with_separate_bias(const MatmulCall& call);
 
  private:
   Cublas& cublas();
+  // At least `count` of them.
+  Memory ones(DType dtype, int64_t count);
   void multiply(const MatmulCall& call);
 
   std::shared_ptr<const Gpu> gpu_;
   void* stream_;
   // The CUmemoryPool, if the device has them.
   std::shared_ptr<void> pool_;
-  std::mutex cublas_mutex_;
+  // Guards what is made at first use.
+  std::mutex mutex_;
   std::unique_ptr<Cublas> cublas_;
+  std::map<DType, std::pair<int64_t, Memory>> ones_;
 };
 
 }  // namespace cutline

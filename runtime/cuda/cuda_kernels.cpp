@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cstddef>
 
-#include "cutline/runtime/cuda/driver.h"
+#include "cutline/runtime/cuda/control.h"
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/kernels.h"
 
@@ -20,15 +19,11 @@ class CudaLauncher final : public Launcher {
       : scope_(gpu),
         kernels_(kernels),
         stream_(static_cast<CUstream>(host.stream())),
-        control_(host.allocate(sizeof(Control))) {
-    // A copy from pageable memory may wait for the stream. Setting words never does.
-    const auto set_words = [&](size_t offset, uint32_t word, size_t count) {
-      check_cuda(driver().cuMemsetD32Async(device_pointer(control_.get()) + offset, word, count, stream_),
-                 "set the seed");
-    };
-    set_words(offsetof(Control, seed), seed, 1);
-    set_words(offsetof(Control, seed) + 4, seed >> 32, 1);
-    set_words(offsetof(Control, fault), 0, 2);
+        control_(host.control()) {
+    if (control_) return;
+    control_ = host.allocate(sizeof(Control));
+    set_seed(control_, seed, stream_);
+    clear_fault(control_, stream_);
   }
 
   void launch(const step::Launch& launch, std::span<void* const> arguments) override {
@@ -41,19 +36,13 @@ class CudaLauncher final : public Launcher {
     parameters_.clear();
     for (uint64_t& value : values_) parameters_.push_back(&value);
 
-    const CUresult status = driver().cuLaunchKernel(
-        function, code->grid[0], code->grid[1], code->grid[2], code->block[0], code->block[1], code->block[2],
-        /*sharedMemBytes=*/0, stream_, parameters_.data(), nullptr);
+    const CUresult status = driver().cuLaunchKernel(function, code->grid[0], code->grid[1], code->grid[2],
+                                                    code->block[0], code->block[1], code->block[2],
+                                                    code->shared_bytes, stream_, parameters_.data(), nullptr);
     if (status != CUDA_SUCCESS) check_cuda(status, "launch kernel " + code->name);
   }
 
-  uint64_t read_fault() override {
-    uint64_t fault = 0;
-    const CUdeviceptr source = device_pointer(control_.get()) + offsetof(Control, fault);
-    check_cuda(driver().cuMemcpyDtoHAsync(&fault, source, sizeof fault, stream_), "read the index checks");
-    check_cuda(driver().cuStreamSynchronize(stream_), "finish the pass");
-    return fault;
-  }
+  uint64_t read_fault() override { return cutline::read_fault(control_, stream_); }
 
  private:
   ContextScope scope_;
@@ -92,6 +81,11 @@ class Modules {
     CUfunction function = nullptr;
     check_cuda(driver().cuModuleGetFunction(&function, module, code.name.c_str()),
                "find kernel " + code.name);
+    if (code.shared_bytes > 0) {
+      check_cuda(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                             static_cast<int>(code.shared_bytes)),
+                 "reserve shared memory for kernel " + code.name);
+    }
     return function;
   }
 

@@ -27,8 +27,17 @@ struct Driver {
   CUTLINE_IMPORT(library, cuModuleLoadDataEx);
   CUTLINE_IMPORT(library, cuModuleUnload);
   CUTLINE_IMPORT(library, cuModuleGetFunction);
+  CUTLINE_IMPORT(library, cuFuncSetAttribute);
   CUTLINE_IMPORT(library, cuLaunchKernel);
+  CUTLINE_IMPORT(library, cuStreamCreate);
+  CUTLINE_IMPORT(library, cuStreamDestroy);
   CUTLINE_IMPORT(library, cuStreamSynchronize);
+  CUTLINE_IMPORT(library, cuStreamBeginCapture);
+  CUTLINE_IMPORT(library, cuStreamEndCapture);
+  CUTLINE_IMPORT(library, cuGraphInstantiate);
+  CUTLINE_IMPORT(library, cuGraphLaunch);
+  CUTLINE_IMPORT(library, cuGraphDestroy);
+  CUTLINE_IMPORT(library, cuGraphExecDestroy);
   CUTLINE_IMPORT(library, cuMemGetInfo);
   CUTLINE_IMPORT(library, cuMemAlloc);
   CUTLINE_IMPORT(library, cuMemFree);

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include <omp.h>
 #include <sys/mman.h>
 
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/standalone/cpu_matmul.h"
+#include "cutline/runtime/strided.h"
 
 namespace cutline {
 namespace {
@@ -39,6 +41,22 @@ Memory CpuHost::allocate(int64_t bytes) {
                       ? map_pages(size)
                       : Memory(static_cast<std::byte*>(std::aligned_alloc(kAlignment, size)), std::free);
   if (!memory) throw SystemError("out of memory for a buffer of {} bytes", bytes);
+  return memory;
+}
+
+Memory CpuHost::lay_out(const Program& program, const Input& input, const Tensor& tensor) {
+  const auto& [address, type, strides] = input.tensor;
+  const int64_t bytes = address.buffer < 0 ? 0 : program.buffer_bytes[address.buffer];
+  Memory memory = allocate(bytes);
+  std::memset(memory.get(), 0, bytes);
+  std::byte* const first = memory.get() + address.offset;
+  write_strided(tensor, strides, first);
+  if (may_overlap(type.shape, strides) &&
+      std::memcmp(read_strided(type, strides, first).data(), tensor.data(), type.bytes()) != 0) {
+    throw UserError(
+        "input '{}' has strides {}, so some of its elements share memory, but they differ in value",
+        input.name, to_string(strides));
+  }
   return memory;
 }
 

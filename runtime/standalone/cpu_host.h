@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cutline/runtime/host.h"
+#include "cutline/runtime/tensor.h"
 
 namespace cutline {
 
@@ -13,6 +14,9 @@ class CpuHost : public Host {
   Memory allocate(int64_t bytes) override;
   void matmul(const MatmulCall& call) override;
   void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) override;
+
+  // A new buffer that holds the tensor as the program wants this input laid out.
+  Memory lay_out(const Program& program, const Input& input, const Tensor& tensor);
 
  private:
   int threads_;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 
 #include "cutline/runtime/cuda/cuda_host.h"
+#include "cutline/runtime/cuda/replay.h"
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/executor.h"
 #include "cutline/runtime/standalone/cpu_host.h"
@@ -112,26 +112,10 @@ class Stage {
  private:
   Memory place(const Input& input, const Tensor& tensor) {
     const bool in_place = is_plain(program_, input.tensor) && (gpu_ || !input.updated);
-    const Memory memory =
-        in_place ? Memory(std::make_shared<Tensor>(tensor), tensor.data()) : lay_out(input, tensor);
+    const Memory memory = in_place ? Memory(std::make_shared<Tensor>(tensor), tensor.data())
+                                   : cpu_.lay_out(program_, input, tensor);
     return gpu_ ? gpu_->upload({memory.get(), static_cast<size_t>(buffer_bytes(program_, input.tensor))})
                 : memory;
-  }
-
-  Memory lay_out(const Input& input, const Tensor& tensor) {
-    const auto& [address, type, strides] = input.tensor;
-    const int64_t bytes = buffer_bytes(program_, input.tensor);
-    Memory memory = cpu_.allocate(bytes);
-    std::memset(memory.get(), 0, bytes);
-    std::byte* const first = memory.get() + address.offset;
-    write_strided(tensor, strides, first);
-    if (may_overlap(type.shape, strides) &&
-        std::memcmp(read_strided(type, strides, first).data(), tensor.data(), type.bytes()) != 0) {
-      throw UserError(
-          "input '{}' has strides {}, so some of its elements share memory, but they differ in value",
-          input.name, to_string(strides));
-    }
-    return memory;
   }
 
   const Program& program_;
@@ -176,20 +160,29 @@ StepResult run_step(const Program& program, const NamedTensors& inputs, uint64_t
 
 double time_step(const Program& program, const NamedTensors& inputs, uint64_t seed, int repeats) {
   check_inputs(program, inputs);
-  const Executor executor(program);
   check_fits(program, /*inputs_exist=*/true);
   Stage stage(program);
   const std::vector<Memory> buffers = stage.place_inputs(inputs);
-  const auto seconds_of_steps = [&](int count) {
+  const auto mean_seconds = [&](const auto& step) {
+    stage.seconds_of(step);
     return stage.seconds_of([&] {
-      for (int step = 0; step < count; ++step) {
-        PassResult forward = executor.forward(stage.host(), buffers, seed);
-        executor.backward(stage.host(), buffers, std::move(forward.saved), seed);
-      }
-    });
+      for (int count = 0; count < repeats; ++count) step();
+    }) / repeats;
   };
-  seconds_of_steps(1);
-  return seconds_of_steps(repeats) / repeats;
+  if (program.target == Target::Cuda && Replay::bytes_for(program) <= Gpu().free_bytes()) {
+    Replay replay(program, buffers);
+    const double seconds = mean_seconds([&] {
+      replay.forward(seed);
+      replay.backward();
+    });
+    replay.wait();
+    return seconds;
+  }
+  const Executor executor(program);
+  return mean_seconds([&] {
+    PassResult forward = executor.forward(stage.host(), buffers, seed);
+    executor.backward(stage.host(), buffers, std::move(forward.saved), seed);
+  });
 }
 
 }  // namespace cutline

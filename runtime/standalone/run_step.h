@@ -19,8 +19,8 @@ struct StepResult {
 // with a default value may be left out. Wrong names, types and shapes, and bad indices, are UserErrors.
 StepResult run_step(const Program& program, const NamedTensors& inputs, uint64_t seed = 0);
 
-// The mean wall-clock seconds of `repeats` steps that follow one untimed step. On a GPU they are queued one
-// behind another, as in a training loop.
+// The mean wall-clock seconds of `repeats` steps that follow one untimed step. On a GPU they are replayed
+// one behind another, if a Replay fits in its memory.
 double time_step(const Program& program, const NamedTensors& inputs, uint64_t seed, int repeats);
 
 // A SystemError if the step cannot fit in memory. run_step checks too, but by then its inputs exist: this is

@@ -1,7 +1,6 @@
 #include "cutline/step.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cutline/runtime/cuda/cuda_host.h"
 #include "cutline/runtime/error.h"
@@ -114,19 +113,9 @@ class StepRunner::Stage {
       throw UserError("input '{}' is on the GPU, so it must have strides {} and start on a 16-byte boundary",
                       input.name, to_string(input.tensor.strides));
     }
-    const auto& [address, type, strides] = input.tensor;
-    const int64_t bytes = program_.buffer_bytes[address.buffer];
-    const Tensor elements = read_strided(type, strides_of(array), array.data.get());
-    Memory memory = cpu_.allocate(bytes);
-    std::memset(memory.get(), 0, bytes);
-    write_strided(elements, strides, memory.get() + address.offset);
-    if (may_overlap(type.shape, strides) &&
-        std::memcmp(read_strided(type, strides, memory.get() + address.offset).data(), elements.data(),
-                    type.bytes()) != 0) {
-      throw UserError(
-          "input '{}' has strides {}, so some of its elements share memory, but they differ in value",
-          input.name, to_string(strides));
-    }
+    const Memory memory =
+        cpu_.lay_out(program_, input, read_strided(array.type, strides_of(array), array.data.get()));
+    const int64_t bytes = program_.buffer_bytes[input.tensor.address.buffer];
     return gpu_ ? gpu_->upload({memory.get(), static_cast<size_t>(bytes)}) : memory;
   }
 
