@@ -152,6 +152,15 @@ void decode_transfer(Decoding& decoding) {
                                       : choose(uint8_t{});
 }
 
+// A hint. It cannot fault, and its traffic is counted by the load that follows.
+void decode_prefetch(Decoding& decoding) {
+  decoding.instruction.space = take_space(decoding);
+  decoding.take_one({"L1", "L2"});
+  decoding.expect_operands(1);
+  decoding.address(decoding.operand(0));
+  decoding.instruction.run = [](Warp&, const Instruction&, uint32_t) {};
+}
+
 Types types_for(Update update) {
   constexpr Types kWords{Type::U32, Type::S32, Type::U64, Type::S64};
   if (update <= Update::CompareAndSwap) return {Type::B32, Type::B64};
@@ -188,7 +197,7 @@ void decode_atomic(Decoding& decoding) {
 std::span<const Opcode> memory_opcodes() {
   static constexpr Opcode kOpcodes[] = {
       {"ld", decode_transfer}, {"ldu", decode_transfer}, {"st", decode_transfer},
-      {"atom", decode_atomic}, {"red", decode_atomic},
+      {"atom", decode_atomic}, {"red", decode_atomic},   {"prefetch", decode_prefetch},
   };
   return kOpcodes;
 }
