@@ -6,6 +6,7 @@
 #include "cutline/compiler/codegen/codegen.h"
 #include "cutline/passes/compile/index_bounds.h"
 #include "cutline/passes/compile/step_writer.h"
+#include "cutline/runtime/cuda/gpu.h"
 #include "cutline/runtime/error.h"
 
 namespace cutline {
@@ -129,7 +130,7 @@ Program compile(const Graph& graph, const Schedule& schedule, const CompileOptio
   check_compilable(graph, schedule, options);
   const GraphFacts facts(graph, options.target);
   const FusedStep step = fuse_step(facts, schedule);
-  ProgramTables tables;
+  ProgramTables tables(arch_number(options.arch) >= kFirstArchWithClusters);
   Program program = ProgramWriter(facts, step, tables).write();
   program.checks = tables.checks();
   program.target = options.target;

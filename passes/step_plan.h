@@ -27,8 +27,9 @@ struct Task {
   // What it computes, operands first. A pointwise node may be fused into several tasks.
   std::vector<NodeId> nodes;
   int64_t bytes_read = 0, bytes_written = 0;
-  // The part of `bytes_read` that a GPU with clusters does not read, since it holds the rows on chip.
-  int64_t bytes_spared_by_clusters = 0;
+  // The parts of `bytes_read` and `launches` that a GPU with clusters spares, since it holds the rows on
+  // chip.
+  int64_t bytes_spared_by_clusters = 0, launches_spared_by_clusters = 0;
   int64_t matrix_flops = 0;
   // Other arithmetic, by the costs in the table of scalar functions.
   int64_t scalar_ops = 0;

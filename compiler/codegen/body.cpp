@@ -44,6 +44,18 @@ mlir::Type Body::lanes_type(InstrId id) const {
   return geometry().lanes == 1 ? element : mlir::VectorType::get({geometry().lanes}, element);
 }
 
+Val Body::first_row(Val group) const {
+  const int64_t stride = geometry().row_stride, length = geometry().rows_per_group;
+  if (geometry().skeleton == kernel::Skeleton::Scatter) return index(0);
+  return stride == 1 ? group * length : group / stride * (stride * length) + group % stride;
+}
+
+Val Body::end_row(Val first) const {
+  const int64_t run = geometry().rows_per_group * geometry().row_stride;
+  const Val end = first + run;
+  return geometry().rows % run == 0 ? end : binary<mlir::arith::MinSIOp>(end, index(geometry().rows));
+}
+
 Scope Body::at_vector(const Scope& row, Val vector, bool at_edge) const {
   Scope scope = row;
   scope.vector = vector;
@@ -158,10 +170,20 @@ Val Body::read(Val base, const kernel::Access& access, DType type, Val index, co
                        : load();
 }
 
+Val Body::base_of(InstrId load) const {
+  const kernel::Load& action = *kernel_.instrs[load].as<kernel::Load>();
+  return (action.from_table ? tables_ : interface_.arguments)[action.access.source];
+}
+
 Val Body::load_unconverted(const Scope& scope, InstrId id) const {
   const kernel::Instr& instr = kernel_.instrs[id];
   const kernel::Load& load = *instr.as<kernel::Load>();
-  const Val base = (load.from_table ? tables_ : interface_.arguments)[load.access.source];
+  const Val base = base_of(id);
+  if (!load.offsets.empty() && instr.operands.size() == 1 && !scope.active && !scope.lanes) {
+    const mlir::Type element = scalars_.memory_type(instr.type);
+    const Val first = code_.element_pointer(base, element, scope.values[instr.operands[0]].lane(0));
+    if (const Val lanes = machine_.load_by_shuffles(first, element, load)) return lanes;
+  }
   return read(base, load.access, instr.type, scope.values[instr.operands[0]], scope,
               instr.operands.size() > 1 ? scope.values[instr.operands[1]] : Val{});
 }

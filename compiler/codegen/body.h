@@ -39,6 +39,9 @@ class Body {
   mlir::Type lanes_type(InstrId id) const;
 
   Scope scope(Val group) const { return {.group = group, .values = Vals(kernel_.instrs.size())}; }
+  // A group's rows run from the first, in steps of the row stride, to before the end.
+  Val first_row(Val group) const;
+  Val end_row(Val first) const;
   // The scope of one vector of a row. If it may be at either end, lanes outside the row are masked.
   Scope at_vector(const Scope& row, Val vector, bool at_edge) const;
 
@@ -48,6 +51,8 @@ class Body {
   void hoist(Scope& row, const std::vector<InstrId>& targets) const;
   // Evaluates for all of them first.
   void store(Scope& scope, const std::vector<kernel::Store>& stores) const;
+  // The argument or the table that a load reads.
+  Val base_of(InstrId load) const;
   // What the load reads, in its memory type.
   Val load_unconverted(const Scope& scope, InstrId id) const;
 

@@ -79,12 +79,16 @@ Val Code::from_lanes(const Vals& lanes) {
                                             unwrap(lanes));
 }
 
+Val Code::shuffle(Val a, Val b, llvm::ArrayRef<int64_t> picks) {
+  return make<mlir::vector::ShuffleOp>(a.value, b.value, picks);
+}
+
 Val Code::fold_lanes(Val vector, const std::function<Val(Val, Val)>& join) {
   for (int half = vector.lanes() / 2; half > 1; half /= 2) {
     const auto part = [&](int first) {
       llvm::SmallVector<int64_t> picks(half);
       std::iota(picks.begin(), picks.end(), first);
-      return make<mlir::vector::ShuffleOp>(vector.value, vector.value, picks);
+      return shuffle(vector, vector, picks);
     };
     const Val low = part(0), high = part(half);
     vector = join(low, high);
@@ -133,6 +137,10 @@ void Code::loop(Val begin, Val end, const std::function<void(Val)>& body) {
 
 Val Code::element_pointer(Val base, mlir::Type element, Val index) {
   return make<LLVM::GEPOp>(index.shaped(base.type()), element, base.value, mlir::ValueRange{index.value});
+}
+
+Val Code::stack_array(mlir::Type element, int64_t count) {
+  return make<LLVM::AllocaOp>(pointer_type(), element, integer(getI64Type(), count).value, 64u);
 }
 
 Val Code::load(Val pointer, mlir::Type type, int alignment) {
@@ -184,6 +192,12 @@ Val Code::global(const std::string& name, int64_t size, unsigned address_space, 
                                     address_space);
   }
   return make<LLVM::AddressOfOp>(global);
+}
+
+Val Code::external_global(const std::string& name, unsigned address_space) {
+  const Val address = global(name, 0, address_space);
+  module_.lookupSymbol<LLVM::GlobalOp>(name).setLinkage(LLVM::Linkage::External);
+  return address;
 }
 
 LLVM::LLVMFuncOp Code::begin_function(const std::string& name, llvm::ArrayRef<mlir::Type> parameters,

@@ -62,6 +62,8 @@ class Code : public mlir::ImplicitLocOpBuilder {
   Val spread(Val value, int lanes);
   // A scalar for one lane.
   Val from_lanes(const Vals& lanes);
+  // The lanes that `picks` number, among those of `a` and then those of `b`.
+  Val shuffle(Val a, Val b, llvm::ArrayRef<int64_t> picks);
   // Joins a vector's lanes pairwise, halving it each time.
   Val fold_lanes(Val vector, const std::function<Val(Val, Val)>& join);
 
@@ -78,6 +80,8 @@ class Code : public mlir::ImplicitLocOpBuilder {
   }
   // A vector of indices gives a vector of pointers.
   Val element_pointer(Val base, mlir::Type element, Val index);
+  // Starts on a cache line.
+  Val stack_array(mlir::Type element, int64_t count);
   // 0 stands for the element's own alignment.
   Val load(Val pointer, mlir::Type type, int alignment = 0);
   void store(Val pointer, Val value, int alignment = 0);
@@ -89,6 +93,8 @@ class Code : public mlir::ImplicitLocOpBuilder {
   // The address of a new internal global. With no `bytes` it starts undefined.
   Val global(const std::string& name, int64_t size, unsigned address_space,
              const std::string* bytes = nullptr);
+  // The address of memory whose size the launch gives.
+  Val external_global(const std::string& name, unsigned address_space);
   // Starts a function that returns nothing, and gives its parameters.
   mlir::LLVM::LLVMFuncOp begin_function(const std::string& name, llvm::ArrayRef<mlir::Type> parameters,
                                         Vals& values);

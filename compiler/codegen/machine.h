@@ -29,6 +29,11 @@ class Machine {
   virtual Val to_bf16_bits(Val value) const = 0;
   // Lanes that the mask rules out are 0.
   virtual Val load_lanes(const LaneAccess& access) const = 0;
+  // Every lane of a load whose lanes lie at its offsets from `first`. Absent where that is no faster than
+  // load_lanes().
+  virtual Val load_by_shuffles(Val /*first*/, mlir::Type /*element*/, const kernel::Load& /*load*/) const {
+    return {};
+  }
   virtual void store_lanes(const LaneAccess& access, Val value) const = 0;
   // Whether each lane sums a row of f32 in f64.
   virtual bool widens_row_sums() const = 0;

@@ -191,8 +191,8 @@ class Contracts {
 
   Rule operator()(const op::ColumnReduce& reduce) const {
     if (const Rule rule = check_combination(reduce.combine)) return rule;
-    const bool valid = in(0).rank() == 2 && reduce.block > 0 &&
-                       has_shape(out(), {ceil_div(in(0).shape[0], reduce.block), in(0).shape[1]});
+    const bool valid = in(0).rank() == 2 && reduce.block > 0 && reduce.stride > 0 &&
+                       has_shape(out(), {reduce.partials(in(0).shape[0]), in(0).shape[1]});
     return valid ? kHolds : "a column reduction gives one row for each block of a matrix";
   }
 

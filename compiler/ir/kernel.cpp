@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace cutline::kernel {
 namespace {
@@ -30,8 +31,10 @@ std::string to_text(const Action& action) {
                           return fmt::format("{} by {}", it.remainder ? "remainder" : "quotient", it.divisor);
                         },
                         [](const Load& it) {
-                          return fmt::format("load {} {}{}", it.from_table ? "table" : "argument",
-                                             to_text(it.access), it.transposed ? " transposed" : "");
+                          return fmt::format(
+                              "load {} {}{}{}{}{}", it.from_table ? "table" : "argument", to_text(it.access),
+                              it.transposed ? " transposed" : "", it.in_runs ? " in runs" : "",
+                              it.offsets.empty() ? "" : " lanes at ", fmt::join(it.offsets, ","));
                         },
                         [](const Random&) { return std::string("random"); },
                         [](const CheckIndex& it) {
@@ -57,9 +60,10 @@ std::string to_text(const Kernel& kernel) {
   constexpr std::string_view kWhens[] = {"each element", "each row", "at group end"};
   const Geometry& geometry = kernel.geometry;
   std::string text =
-      fmt::format("{} {} x {} lanes={}{} groups={} of {} index={} arguments={} parameters={}\n",
+      fmt::format("{} {} x {} lanes={}{} groups={} of {}{} index={} arguments={} parameters={}\n",
                   kSkeletons[static_cast<int>(geometry.skeleton)], geometry.rows, geometry.columns,
                   geometry.lanes, geometry.skewed ? " skewed" : "", geometry.groups, geometry.rows_per_group,
+                  geometry.row_stride > 1 ? fmt::format(" stride={}", geometry.row_stride) : "",
                   name_of(geometry.index_type), kernel.arguments, kernel.parameters);
   for (const std::string& table : kernel.tables) {
     text += "  table ";
@@ -107,6 +111,14 @@ std::vector<Store> stores_at(const Kernel& kernel, When when) {
   std::vector<Store> stores = kernel.stores;
   std::erase_if(stores, [&](const Store& store) { return store.when != when; });
   return stores;
+}
+
+std::vector<InstrId> transposed_loads(const Kernel& kernel) {
+  std::vector<InstrId> loads;
+  for (InstrId id = 0; id < std::ssize(kernel.instrs); ++id) {
+    if (const auto* load = kernel.instrs[id].as<Load>(); load && load->transposed) loads.push_back(id);
+  }
+  return loads;
 }
 
 std::vector<InstrId> operands_of(const std::vector<Store>& stores) {

@@ -1,10 +1,11 @@
 // One fused kernel, as scalar code inside a skeleton. It names no graph, so equal layers give equal kernels,
 // and it is the same for both targets but for its sizes.
 //
-// A kernel covers rows x columns positions. Consecutive rows form groups. Columns are taken `lanes` at a
-// time, as vectors, the last of which may be short: column = vector * lanes + lane.
+// A kernel covers rows x columns positions. Rows form groups. Columns are taken `lanes` at a time, as
+// vectors, the last of which may be short: column = vector * lanes + lane.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -62,7 +63,17 @@ struct Load {
   bool from_table = false;
   // Neighbouring rows are neighbours in memory. The index then needs no other load, and there is no mask.
   bool transposed = false;
+  // They are so throughout each run of kTransposedRun rows that starts at a multiple of it.
+  bool in_runs = false;
+  // Where each lane lies from lane 0, if that is fixed and the access is not contiguous.
+  std::vector<int64_t> offsets;
+
+  // The elements from the first that a lane reads to the last; without offsets, any number.
+  int64_t span() const {
+    return offsets.empty() ? INT64_MAX : std::ranges::max(offsets) - std::ranges::min(offsets) + 1;
+  }
 };
+constexpr int kTransposedRun = 16;
 
 // (counter, stream)
 struct Random {};
@@ -133,10 +144,11 @@ struct Geometry {
   int lanes = 1;
   int64_t groups = 1, rows_per_group = 1;
   DType index_type = DType::I64;
-  // GPU maps and row reductions only. Each row's vectors start (row * columns) % lanes columns early, so that
-  // they are aligned in a dense tensor whose rows have an odd length.
-  // A row's first vector may then be short too.
+  // On a GPU only. Each row's vectors start (row * columns) % lanes columns early, so that they are aligned
+  // in a dense tensor whose rows have an odd length. A row's first vector may then be short too.
   bool skewed = false;
+  // A group's rows lie this far apart, as in op::ColumnReduce. All of them then have the same skew.
+  int64_t row_stride = 1;
 
   int64_t vectors() const { return ceil_div(columns + (skewed ? lanes - 1 : 0), lanes); }
 };
@@ -159,7 +171,7 @@ std::string to_text(const Instr& instr);
 // The work of one pass along a row.
 struct Sweep {
   std::vector<InstrId> reductions;
-  // Only in the last sweep.
+  // sweeps_of() puts these and the stores in the last sweep.
   std::vector<InstrId> accumulations;
   std::vector<Store> stores;
 
@@ -171,6 +183,8 @@ struct Sweep {
 std::vector<Sweep> sweeps_of(const Kernel& kernel);
 
 std::vector<Store> stores_at(const Kernel& kernel, When when);
+
+std::vector<InstrId> transposed_loads(const Kernel& kernel);
 
 // The indices and values of `stores`.
 std::vector<InstrId> operands_of(const std::vector<Store>& stores);

@@ -21,9 +21,14 @@ constexpr int64_t kLongestClusterRow = kMostClusterBlocks * 512 * 32;
 // Aligning a shorter row, by padding or by skewing it, would waste more than a few percent.
 constexpr int64_t kShortestAlignedRow = 256;
 
-// Column sums beside row reductions need one more live value for each column and sum.
-constexpr int64_t longest_row_with_column_sums(Target target, int lanes) {
+// Column sums beside row reductions need one more live value for each column and sum. Up to this length a
+// thread has registers for them. Beyond it there is room, with shared memory, for a norm's two.
+constexpr int64_t longest_row_with_many_column_sums(Target target, int lanes) {
   return target == Target::Cpu ? 16384 : 1024 * lanes;
 }
+constexpr int kMostLongColumnSums = 2;
+
+// A CPU fills the lanes of a load from a stretch of up to this many elements by shuffles, with no gather.
+constexpr int64_t kWidestShuffledLoad = 64;
 
 }  // namespace cutline

@@ -2,6 +2,7 @@
 // cases and not hundreds. They speak of logical elements only: layout is chosen later.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -141,11 +142,16 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// [K, N] to [ceil(K / block), N]: each run of `block` rows combined in order. Types are as for Reduce.
-// Made by legalisation only.
+// [K, N] to [partials(K), N]: each partial result combines `block` rows that lie `stride` apart, and `stride`
+// neighbouring results share a run of rows. Types are as for Reduce. Made by legalisation only.
 struct ColumnReduce {
   Combine combine;
   int64_t block;
+  int64_t stride = 1;
+
+  int64_t partials(int64_t rows) const {
+    return rows / (block * stride) * stride + std::min(stride, rows % (block * stride));
+  }
   bool operator==(const ColumnReduce&) const = default;
 };
 

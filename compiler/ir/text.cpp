@@ -38,7 +38,9 @@ std::string attributes(const Graph& graph, const Node& node) {
       [](const op::Gather& op) { return " from=" + list(op.from); },
       [](const op::Scatter& op) { return fmt::format(" {} from={}", name_of(op.combine), list(op.from)); },
       [](const op::Reduce& op) { return fmt::format(" {} dims={}", name_of(op.combine), list(op.dims)); },
-      [](const op::ColumnReduce& op) { return fmt::format(" {} block={}", name_of(op.combine), op.block); },
+      [](const op::ColumnReduce& op) {
+        return fmt::format(" {} block={} stride={}", name_of(op.combine), op.block, op.stride);
+      },
       [](const op::Scan& op) { return fmt::format(" {} dim={}", name_of(op.combine), op.dim); },
       [](const op::Attention& op) { return describe(op.options); },
       [](const op::AttentionBackward& op) { return describe(op.options); },

@@ -96,7 +96,8 @@ void StepWriter::write(TaskId task, std::vector<Step>& steps) const {
                                 [&](const Node& node) {
                                   return tables_.check_number(graph_.origin_name(node),
                                                               node.as<op::CheckIndex>()->size);
-                                }};
+                                },
+                                tables_.has_clusters()};
       for (BoundKernel& bound : describe_task(context, task))
         steps.push_back({tables_.launch(std::move(bound))});
   }
@@ -167,7 +168,7 @@ std::vector<Step> StepWriter::loop_body(TaskId task, const Instance& instance, c
     places.callers[planned.step.flow.outputs[i]] =
         chunk_of(tensor(instance.first_slot + i, node.results[i]), loop.result_dims[i]);
   }
-  for (const int64_t offset : planned.offsets) {
+  for (const int64_t offset : planned.arena.offsets) {
     places.lifetimes.push_back(workspace(task).value_or(Address{}));
     places.lifetimes.back().offset += offset;
   }

@@ -10,13 +10,17 @@ namespace cutline {
 // The kernels and checks of one program, each listed once however often it is used.
 class ProgramTables {
  public:
+  explicit ProgramTables(bool has_clusters = false) : has_clusters_(has_clusters) {}
+
   step::Launch launch(BoundKernel bound);
   int64_t check_number(const std::string& node, int64_t size);
 
+  bool has_clusters() const { return has_clusters_; }
   const std::vector<kernel::Kernel>& kernels() const { return kernels_; }
   const std::vector<IndexCheck>& checks() const { return checks_; }
 
  private:
+  bool has_clusters_;
   std::vector<kernel::Kernel> kernels_;
   std::unordered_map<std::string, int32_t> kernel_numbers_;
   std::vector<IndexCheck> checks_;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <numeric>
 
+#include "cutline/compiler/ir/kernel_limits.h"
 #include "cutline/passes/contractions/forms.h"
 #include "cutline/passes/layout.h"
 
@@ -13,15 +14,15 @@ namespace {
 struct Overheads {
   // A library works on whole tiles, prepares each matrix, and packs each element of its operands.
   double tile_side, tile_depth, per_matrix, per_packed;
-  // A fused loop's work for one product, its extra for each operand that lanes must gather, and the work of
-  // adding up the lanes of one sum.
-  double per_product, per_gather, per_row;
+  // A fused loop's work for one product, its extra for each vector that lanes are shuffled from and for each
+  // operand that they must gather, and the work of adding up the lanes of one sum.
+  double per_product, per_shuffle, per_gather, per_row;
   int64_t lanes;
 };
 
 // The CPU's are fitted to tools/bench/einsum_bench.py on an AVX-512 core. The GPU's are estimates.
-constexpr Overheads kCpu{8, 4, 6000, 16, 6, 80, 250, 16};
-constexpr Overheads kGpu{32, 8, 2000, 0, 4, 4, 32, 4};
+constexpr Overheads kCpu{8, 4, 6000, 16, 5, 3, 80, 250, 16};
+constexpr Overheads kGpu{32, 8, 2000, 0, 4, 4, 4, 32, 4};
 
 // A repacked operand is at most this share of the result, so that it costs little time and memory.
 constexpr double kMostRepacked = 1.0 / 16;
@@ -157,17 +158,25 @@ Indices last(const Indices& indices, size_t count) {
   return {indices.end() - static_cast<ptrdiff_t>(count), indices.end()};
 }
 
-// Whether the lanes of a vector read neither one element nor neighbouring ones.
-bool gathers(const Indices& tile, int side) {
+// The extra work for each element if the lanes of a vector read neither one element nor neighbouring ones.
+double lane_work(const Indices& tile, int side, const Overheads& overheads) {
   Runs runs = runs_of(tile, side);
-  for (Run& run : runs) run.stride = run.step;
+  int64_t span = 1;
+  for (Run& run : runs) {
+    run.stride = run.step;
+    span += (run.size - 1) * run.step;
+  }
   runs = merged(runs);
-  return runs.size() > 1 || (runs.size() == 1 && runs[0].step > 1);
+  if (runs.empty() || (runs.size() == 1 && runs[0].step <= 1)) return 0;
+  const bool is_shuffled =
+      count_of(tile) == static_cast<double>(overheads.lanes) && span <= kWidestShuffledLoad;
+  const double shuffles = overheads.per_shuffle * static_cast<double>(ceil_div(span, overheads.lanes));
+  return is_shuffled ? std::min(shuffles, overheads.per_gather) : overheads.per_gather;
 }
 
 double operations_along_depth(FusedForm form, const Overheads& overheads) {
   const Indices tile = last(form.summed, find_tile(form.summed, overheads.lanes));
-  const double each = overheads.per_product + overheads.per_gather * (gathers(tile, 0) + gathers(tile, 1));
+  const double each = overheads.per_product + lane_work(tile, 0, overheads) + lane_work(tile, 1, overheads);
   const double length = padded(count_of(form.summed), static_cast<double>(overheads.lanes));
   return count_of(form.kept) * (length * each + overheads.per_row);
 }
@@ -180,9 +189,9 @@ double operations_along_result(FusedForm& form, const Device& device) {
   const double results = count_of(form.kept), products = results * count_of(form.summed);
   double operations = products * overheads.per_product;
   for (const int side : {0, 1}) {
-    if (!gathers(tile, side)) continue;
+    const double in_place = products * lane_work(tile, side, overheads);
+    if (in_place == 0) continue;
     const double repacked = distinct_elements(all, side) / distinct_elements(tile, side) * count_of(tile);
-    const double in_place = products * overheads.per_gather;
     const double copying =
         repacked * overheads.per_gather + device.launch_seconds * device.scalar_ops_per_second;
     // A GPU's threads each load for themselves, and a small operand stays in its cache.

@@ -151,8 +151,8 @@ class BufferPlacer {
     int64_t bytes = 0;
     if (node.as<op::Matmul>()) bytes = matmul_workspace_bytes(facts_.target, matmul_size(facts_, node));
     if (const auto* loop = node.as<op::Loop>()) {
-      bytes = facts_.bodies.at(loop->body.get())->arena_bytes;
-      if (loop->tail) bytes = std::max(bytes, facts_.bodies.at(loop->tail.get())->arena_bytes);
+      bytes = facts_.bodies.at(loop->body.get())->arena.bytes;
+      if (loop->tail) bytes = std::max(bytes, facts_.bodies.at(loop->tail.get())->arena.bytes);
     }
     if (bytes == 0) return;
     step_.workspace_of_task[task] = static_cast<int32_t>(lifetimes_.size());

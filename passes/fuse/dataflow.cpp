@@ -90,6 +90,13 @@ class DataflowTracer {
     for (const ValueId result : graph_.nodes[node].results) add_slot(result, id);
   }
 
+  InstanceId sink_of(InstanceId id) const {
+    const Instance& instance = flow_.instances[id];
+    if (facts_.nodes[instance.node].kind != OpKind::Pointwise) return id;
+    const Slot& slot = flow_.slots[instance.first_slot];
+    return slot.in_memory || slot.sink == kNone ? id : slot.sink;
+  }
+
   // Called for the last instance first.
   void note_reads(InstanceId id) {
     const Instance& reader = flow_.instances[id];
@@ -97,9 +104,11 @@ class DataflowTracer {
     const NodeFacts& facts = facts_.nodes[reader.node];
     const std::span<const SlotId> operands = flow_.operands_of(reader);
     const bool many_parts = operands.size() > kMostInlinedParts && graph_.nodes[reader.node].as<op::Concat>();
+    const InstanceId sink = sink_of(id);
     for (size_t i = 0; i < operands.size(); ++i) {
       if (operands[i] == kNone) continue;
       Slot& slot = flow_.slots[operands[i]];
+      slot.sink = slot.readers == 0 || slot.sink == sink ? sink : kNone;
       slot.readers += i == 0 || operands[i - 1] != operands[i];
       slot.last_reader = std::max(slot.last_reader, id);
       slot.read_repeatedly |= many_parts || facts_.edges_of(reader.node)[i].repeats;
@@ -147,6 +156,25 @@ class DataflowTracer {
     }
   }
 
+  // Its readers share one computation of it then, where a root would need a kernel of its own.
+  bool is_broadcast_into_one_kernel(const Slot& slot) const {
+    return slot.sink != kNone &&
+           facts_.nodes[flow_.instances[slot.sink].node].domain.elements > facts_.elements[slot.value];
+  }
+
+  // Whether it is the last step for each short row, such as a loss, before those results are reduced.
+  bool ends_short_rows(const Instance& instance) const {
+    const Slot& slot = flow_.slots[instance.first_slot];
+    if (facts_.nodes[flow_.instances[slot.last_reader].node].kind != OpKind::Looped) return false;
+    return std::ranges::any_of(flow_.leaves_of(instance), [&](const Leaf& leaf) {
+      if (flow_.slots[leaf.slot].instance == kNone || leaf.divisor != 1) return false;
+      const Instance& writer = flow_.instances[flow_.slots[leaf.slot].instance];
+      const Domain& rows = facts_.nodes[writer.node].domain;
+      return rows.row_reductions > 0 && rows.columns <= kLongestShortRow && writer.pass == instance.pass &&
+             writer.calls_before == instance.calls_before;
+    });
+  }
+
   bool is_root(InstanceId id) const {
     const Instance& instance = flow_.instances[id];
     if (facts_.nodes[instance.node].kind != OpKind::Pointwise) return true;
@@ -163,7 +191,9 @@ class DataflowTracer {
     }
     // A quarter to spare, for row statistics and weights that are read along with a tensor of the same size.
     const int64_t own = facts_.bytes[slot.value] + facts_.bytes[slot.value] / 4;
-    if (slot.readers > 1 && (read > own || instance.cost > kMostDuplicatedCost)) return true;
+    const bool rereads = read > own && !is_broadcast_into_one_kernel(slot);
+    if (slot.readers > 1 && (rereads || instance.cost > kMostDuplicatedCost)) return true;
+    if (read > 2 * own && ends_short_rows(instance)) return true;
     // Waiting for a reader beyond a call would keep more memory alive than the result takes.
     return dying > own && flow_.instances[slot.last_reader].calls_before != instance.calls_before;
   }

@@ -9,6 +9,9 @@ namespace cutline {
 using InstanceId = int32_t;
 using SlotId = int32_t;
 
+// Beside a row this short, what is read or written once for each row is a large share of the traffic.
+constexpr int64_t kLongestShortRow = 255;
+
 // One computation of a value, or an input. The inputs come first, in the graph's order.
 struct Slot {
   ValueId value = kNone;
@@ -16,6 +19,8 @@ struct Slot {
   InstanceId instance = kNone;
   int32_t readers = 0;
   InstanceId last_reader = kNone;
+  // The one instance into which all its readers may be inlined, if there is one.
+  InstanceId sink = kNone;
   // A call, the other pass or the caller needs it in memory.
   bool in_memory = false;
   // Some reader would compute it many times over.

@@ -60,6 +60,7 @@ Domain domain_of(const Graph& graph, const Node& node) {
           .rows = matrix[0],
           .columns = matrix[1],
           .block = column ? column->block : 0,
+          .stride = column ? column->stride : 1,
           .row_reductions = column ? 0 : 1,
           .column_reductions = column ? 1 : 0};
 }

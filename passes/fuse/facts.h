@@ -31,9 +31,11 @@ struct Edge {
 struct Domain {
   int64_t elements = 0;
   int64_t rows = 0, columns = 0;
-  // The rows in each partial result of a column reduction; 0 without one.
-  int64_t block = 0;
+  // As in the column reductions' op; the block is 0 without one.
+  int64_t block = 0, stride = 1;
   int row_reductions = 0, column_reductions = 0;
+
+  int64_t partials() const { return op::ColumnReduce{.block = block, .stride = stride}.partials(rows); }
 };
 
 struct NodeFacts {
@@ -61,6 +63,12 @@ struct GraphFacts {
   bool skews(int64_t columns) const {
     return target == Target::Cuda && columns >= kShortestAlignedRow && columns % row_lanes != 0 &&
            !padded_lengths.contains(columns);
+  }
+
+  // Whether the kernel sweeps rows that no single block of a GPU can hold.
+  bool has_long_rows(const Domain& domain) const {
+    return target == Target::Cuda && domain.row_reductions > 0 &&
+           domain.columns > longest_resident_row(target, row_lanes);
   }
 
   const Graph& graph;

@@ -14,6 +14,8 @@ constexpr int kMostCost = 1200;
 constexpr int kMostLeaves = 64;
 constexpr int kMostRowReductions = 8;
 constexpr int kMostColumnReductions = 4;
+// A cluster takes all the rows of one partial sum, so fewer of those would leave most of a GPU idle.
+constexpr int64_t kFewestClusters = 8;
 
 struct OpenGroup {
   Group group;
@@ -25,6 +27,8 @@ struct OpenGroup {
   bool solo = false;
   // Another group reads its results, so it cannot move later.
   bool consumed = false;
+  // The latest group to reduce one of its results further.
+  int32_t follower = kNone;
 };
 
 class Grouper {
@@ -34,6 +38,7 @@ class Grouper {
         flow_(flow),
         group_of_(flow.instances.size(), kNone),
         level_of_(flow.instances.size()),
+        after_row_sum_(flow.instances.size()),
         last_reader_(flow.slots.size(), kNone) {}
 
   Grouping run() {
@@ -65,16 +70,35 @@ class Grouper {
     return !fusible || facts.writes_back || facts.domain.elements == 0;
   }
 
-  void place(InstanceId root) {
+  bool is_reduction(InstanceId root) const { return domain(root).rows > 0; }
+  Level level_of(const Leaf& leaf) const { return level_of_[flow_.slots[leaf.slot].instance]; }
+
+  // A pointwise root follows the group's reductions if it has one result for each of theirs.
+  Level level_in(InstanceId root, int32_t group) const {
     const Domain& own = domain(root);
-    level_of_[root] = own.row_reductions      ? Level::Row
-                      : own.column_reductions ? Level::Column
-                                              : Level::Element;
+    if (is_reduction(root)) return own.row_reductions ? Level::Row : Level::Column;
+    if (group == kNone) return Level::Element;
+    const Domain& shared = open_[group].group.domain;
+    const auto is_column_sum = [&](const Leaf& leaf) {
+      return writer(leaf) == group && level_of(leaf) == Level::Column;
+    };
+    if (std::ranges::any_of(leaves(root), is_column_sum) &&
+        own.elements == shared.partials() * shared.columns)
+      return Level::Column;
+    return shared.row_reductions > 0 && own.elements == shared.rows ? Level::Row : Level::Element;
+  }
+
+  bool is_epilogue(InstanceId root, Level level) const {
+    return !is_reduction(root) && level != Level::Element;
+  }
+
+  void place(InstanceId root) {
     const bool solo = is_solo(root);
     int32_t chosen = solo ? kNone : best_group(root);
+    level_of_[root] = level_in(root, chosen);
     if (chosen == kNone) {
       chosen = static_cast<int32_t>(open_.size());
-      open_.push_back({.group = {.domain = own}, .position = root, .age = chosen, .solo = solo});
+      open_.push_back({.group = {.domain = domain(root)}, .position = root, .age = chosen, .solo = solo});
     } else {
       join(root, open_[chosen], chosen);
     }
@@ -85,73 +109,93 @@ class Grouper {
     group_of_[root] = chosen;
     for (const Leaf& leaf : leaves(root)) {
       const int32_t other = writer(leaf);
-      if (other != kNone && other != chosen && !absorb(root, chosen, other)) open_[other].consumed = true;
+      if (other != kNone && other != chosen && !absorb(root, chosen, other)) {
+        open_[other].consumed = true;
+        if (reduces_further(root, leaf)) open_[other].follower = chosen;
+      }
       if (leaf.divisor == 1 && !solo) last_reader_[leaf.slot] = chosen;
     }
+    after_row_sum_[root] = waits_for_row_sum(root, chosen);
   }
 
   void join(InstanceId root, OpenGroup& open, int32_t id) {
-    if (is_per_row(root, open.group.domain)) {
-      level_of_[root] = Level::Row;
-    } else {
-      open.group.domain = *merged(open.group.domain, domain(root));
-    }
     if (!can_hoist(root, id)) {
       open.position = root;
       open.age = static_cast<int32_t>(open_.size());
     }
+    if (!is_epilogue(root, level_of_[root])) open.group.domain = *merged(open.group.domain, domain(root));
   }
 
-  // The one with which `root` shares the most bytes.
+  bool reduces_further(InstanceId root, const Leaf& leaf) const {
+    return is_reduction(root) && writer(leaf) != kNone && level_of(leaf) != Level::Element;
+  }
+
+  // The one with which `root` shares the most bytes. Failing that, small work joins a neighbour to spare a
+  // launch: the next levels of several sums go together, and what is done for each short row goes with the
+  // row.
   int32_t best_group(InstanceId root) const {
     int32_t best = kNone;
     int64_t most = -1;
+    const auto offer = [&](int32_t group, int64_t gain) {
+      if (group == kNone || gain <= most || !can_join(root, group)) return;
+      best = group;
+      most = gain;
+    };
     for (const Leaf& leaf : leaves(root)) {
       const int64_t bytes = facts_.bytes[flow_.slots[leaf.slot].value];
       // Joining the writer may save the write as well as the read.
-      const std::pair<int32_t, int64_t> candidates[] = {
-          {writer(leaf), 2 * bytes}, {leaf.divisor == 1 ? last_reader_[leaf.slot] : kNone, bytes}};
-      for (const auto& [group, gain] : candidates) {
-        if (group == kNone || gain <= most || !can_join(root, group)) continue;
-        best = group;
-        most = gain;
-      }
+      offer(writer(leaf), 2 * bytes);
+      if (leaf.divisor == 1) offer(last_reader_[leaf.slot], bytes);
+      if (reduces_further(root, leaf)) offer(open_[writer(leaf)].follower, 0);
     }
+    if (const auto newest = static_cast<int32_t>(open_.size()) - 1;
+        newest >= 0 && open_[newest].group.domain.columns <= kLongestShortRow && !is_reduction(root) &&
+        level_in(root, newest) == Level::Row)
+      offer(newest, 0);
     return best;
-  }
-
-  bool is_per_row(InstanceId root, const Domain& group) const {
-    return group.row_reductions > 0 && domain(root).rows == 0 && domain(root).elements == group.rows;
   }
 
   std::optional<Domain> merged(const Domain& a, const Domain& b) const {
     if (a.elements != b.elements || (a.rows && b.rows && a.rows != b.rows) ||
-        (a.block && b.block && a.block != b.block))
+        (a.block && b.block && (a.block != b.block || a.stride != b.stride)))
       return std::nullopt;
     const Domain both{a.elements,
                       std::max(a.rows, b.rows),
                       std::max(a.columns, b.columns),
                       std::max(a.block, b.block),
+                      std::max(a.stride, b.stride),
                       a.row_reductions + b.row_reductions,
                       a.column_reductions + b.column_reductions};
     if (both.row_reductions > kMostRowReductions || both.column_reductions > kMostColumnReductions)
       return std::nullopt;
-    // A thread must keep the same columns from row to row, and hold them in registers.
-    const bool holds_columns =
-        both.columns <= longest_row_with_column_sums(facts_.target, facts_.row_lanes) &&
-        !facts_.skews(both.columns);
-    if (both.row_reductions && both.column_reductions && !holds_columns) return std::nullopt;
+    if (both.row_reductions && both.column_reductions && !holds_columns(both)) return std::nullopt;
     return both;
   }
 
-  // Whether all that `root` reads from `group` is at hand at its own position.
-  // `row_divisor` finds a row's value.
-  bool reads_locally(InstanceId root, int32_t group, bool per_row, int64_t row_divisor) const {
+  // A thread must keep the same columns from row to row, and have room for their sums.
+  bool holds_columns(const Domain& domain) const {
+    if (facts_.skews(domain.columns) && domain.stride == 1) return false;
+    if (domain.columns <= longest_row_with_many_column_sums(facts_.target, facts_.row_lanes)) return true;
+    return facts_.target == Target::Cuda && domain.columns <= kLongestClusterRow &&
+           domain.column_reductions <= kMostLongColumnSums && domain.partials() >= kFewestClusters;
+  }
+
+  bool waits_for_row_sum(InstanceId root, int32_t group) const {
+    return std::ranges::any_of(leaves(root), [&](const Leaf& leaf) {
+      const InstanceId source = flow_.slots[leaf.slot].instance;
+      return writer(leaf) == group && (domain(source).row_reductions > 0 || after_row_sum_[source]);
+    });
+  }
+
+  // Whether all that `root` reads from `group` is at hand at its own position, in a kernel over `both`.
+  bool reads_locally(InstanceId root, Level level, int32_t group, const Domain& both) const {
+    // Without clusters, the column sums of long rows are a kernel of their own, which runs first.
+    if (level == Level::Column && facts_.has_long_rows(both) && waits_for_row_sum(root, group)) return false;
     return std::ranges::all_of(leaves(root), [&](const Leaf& leaf) {
       if (writer(leaf) != group) return true;
-      const Level level = level_of_[flow_.slots[leaf.slot].instance];
-      return (level == Level::Row && leaf.divisor == row_divisor) ||
-             (level == Level::Element && !per_row && leaf.divisor == 1);
+      if (is_epilogue(root, level)) return level_of(leaf) == level && leaf.divisor == 1;
+      return (level_of(leaf) == Level::Row && leaf.divisor == both.columns) ||
+             (level_of(leaf) == Level::Element && leaf.divisor == 1);
     });
   }
 
@@ -170,7 +214,7 @@ class Grouper {
   bool can_hoist(InstanceId root, int32_t group) const {
     const OpenGroup& open = open_[group];
     // A full-sized result would be alive during the call, which the schedule did not ask for.
-    const bool full_sized = domain(root).rows == 0 && !is_per_row(root, open.group.domain);
+    const bool full_sized = !is_reduction(root) && level_in(root, group) != Level::Row;
     if (full_sized && has_call_between(open.position, root)) return false;
     return std::ranges::all_of(leaves(root), [&](const Leaf& leaf) {
       return writer(leaf) == kNone || open_[writer(leaf)].position <= open.position;
@@ -181,22 +225,23 @@ class Grouper {
     const OpenGroup& open = open_[group];
     if (!is_within_reach(open, root, flow_.instances[root].cost, flow_.instances[root].leaf_count))
       return false;
-    const bool per_row = is_per_row(root, open.group.domain);
-    const std::optional<Domain> both = per_row ? open.group.domain : merged(open.group.domain, domain(root));
-    if (!both || !reads_locally(root, group, per_row, per_row ? 1 : both->columns)) return false;
+    const Level level = level_in(root, group);
+    const std::optional<Domain> both =
+        is_epilogue(root, level) ? open.group.domain : merged(open.group.domain, domain(root));
+    if (!both || !reads_locally(root, level, group, *both)) return false;
     return can_hoist(root, group) || (!open.consumed && !has_call_between(open.position, root));
   }
 
   // Moves an earlier group that only `root` reads into root's own.
   bool absorb(InstanceId root, int32_t into, int32_t earlier) {
     OpenGroup &target = open_[into], &source = open_[earlier];
-    if (target.solo || source.consumed || is_per_row(root, target.group.domain) ||
+    if (target.solo || source.consumed || is_epilogue(root, level_of_[root]) ||
         !is_within_reach(source, root, target.cost, target.leaves) ||
         has_call_between(source.position, target.position)) {
       return false;
     }
     const std::optional<Domain> both = merged(target.group.domain, source.group.domain);
-    if (!both || !reads_locally(root, earlier, false, both->columns)) return false;
+    if (!both || !reads_locally(root, level_of_[root], earlier, *both)) return false;
     target.group.domain = *both;
     target.cost += source.cost;
     target.leaves += source.leaves;
@@ -214,6 +259,8 @@ class Grouper {
   std::vector<OpenGroup> open_;
   std::vector<int32_t> group_of_;
   std::vector<Level> level_of_;
+  // Whether a root needs the result of a row reduction in its own group.
+  std::vector<bool> after_row_sum_;
   // For each slot, the latest group to read it element for element.
   std::vector<int32_t> last_reader_;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cutline/passes/fuse/fused_step.h"
+#include "cutline/runtime/arena.h"
 
 namespace cutline {
 
@@ -14,9 +15,8 @@ struct PlannedBody {
 
   GraphFacts facts;
   FusedStep step;
-  // For each lifetime.
-  std::vector<int64_t> offsets;
-  int64_t arena_bytes = 0;
+  // With an offset for each lifetime.
+  Arena arena;
 };
 
 }  // namespace cutline

@@ -41,6 +41,10 @@ class TaskMeter {
     task.matrix_flops = matrix_flops(graph_, node);
     list_nodes(id, task);
     if (task.kind == TaskKind::Fused && group.domain.elements == 0) task.launches = 0;
+    if (facts_.has_long_rows(group.domain) && group.domain.column_reductions > 0) {
+      task.launches = 2;
+      task.launches_spared_by_clusters = 1;
+    }
     if (node.as<op::Scatter>()) {
       // One kernel copies the base, and another reads and writes the place of each update.
       const int64_t updated = graph_.type(node.operands[1]).bytes();
@@ -81,7 +85,8 @@ class TaskMeter {
   }
 
   // Marks, for each root, the sweeps along the row in which its leaves are loaded. A reduction that needs
-  // another's result takes a later sweep, and elements are stored in the last.
+  // another's result takes a later sweep, and elements are stored in the last. Column sums take one of their
+  // own.
   void find_sweeps(TaskId task) {
     const std::vector<InstanceId>& roots = step_.grouping.groups[task].roots;
     const auto reduces_rows = [&](InstanceId root) {
@@ -100,7 +105,8 @@ class TaskMeter {
     }
     for (const InstanceId root : roots) {
       const bool stored = !per_row(root) && step_.stored[flow_.instances[root].first_slot];
-      sweeps_[root] = reduces_rows(root) ? 1u << sweep_[root] : stored ? 1u << last : 0;
+      const bool sums_columns = step_.grouping.level_of[root] == Level::Column;
+      sweeps_[root] = reduces_rows(root) ? 1u << sweep_[root] : stored ? 1u << (last + sums_columns) : 0;
     }
     for (const InstanceId root : std::views::reverse(roots)) {
       for (const Leaf& leaf : flow_.leaves_of(flow_.instances[root])) {
@@ -114,8 +120,7 @@ class TaskMeter {
   std::pair<int64_t, int64_t> bytes_read(TaskId task) {
     const Group& group = step_.grouping.groups[task];
     // A CPU finds even a vocabulary-sized row in its second-level cache.
-    const bool rereads = facts_.target == Target::Cuda && group.domain.row_reductions > 0 &&
-                         group.domain.columns > longest_resident_row(facts_.target, facts_.row_lanes);
+    const bool rereads = facts_.has_long_rows(group.domain);
     if (rereads) find_sweeps(task);
     reads_.clear();
     for (const InstanceId root : group.roots) {

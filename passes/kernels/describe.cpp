@@ -1,6 +1,7 @@
 #include "cutline/passes/kernels/describe.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "cutline/compiler/ir/kernel_limits.h"
 #include "cutline/passes/kernels/geometry.h"
@@ -17,31 +18,14 @@ class GroupFiller {
   GroupFiller(const TaskContext& context, KernelBuilder& builder)
       : context_(context), graph_(context.facts.graph), b_(builder), elements_(context, builder) {}
 
-  void add_root(InstanceId root) {
-    const Instance& instance = context_.step.flow.instances[root];
-    const Node& node = graph_.nodes[instance.node];
-    const DType type = graph_.type(node.result()).dtype;
-    const auto reduced = [&] {
-      return b_.convert(elements_.operand(instance, 0, b_.position()), arithmetic_type(type));
-    };
-    if (const auto* reduce = node.as<op::Reduce>()) {
-      if (reduce->combine == Combine::MaxSumExp) return add_max_sum_exp(instance, reduced(), type);
-      define(instance.first_slot,
-             b_.add(kernel::RowReduce{reduce->combine}, arithmetic_type(type), {reduced()}), When::EachRow);
-    } else if (const auto* column = node.as<op::ColumnReduce>()) {
-      define(instance.first_slot,
-             b_.add(kernel::Accumulate{column->combine}, arithmetic_type(type), {reduced()}), When::GroupEnd);
-    } else if (const auto* scan = node.as<op::Scan>()) {
-      // One long chain of roundings would lose more than eager PyTorch's CPU scan, which runs in f64.
-      const DType running = is_float(type) ? DType::F64 : type;
-      define(instance.first_slot,
-             b_.add(kernel::Accumulate{scan->combine}, running, {b_.convert(reduced(), running)}),
-             When::EachElement);
-    } else if (context_.step.grouping.level_of[root] == Level::Row) {
-      define(instance.first_slot, elements_.pointwise(instance, b_.row()), When::EachRow);
-    } else {
-      define(instance.first_slot, elements_.pointwise(instance, b_.position()), When::EachElement);
-    }
+  void add_roots(std::span<const InstanceId> roots) {
+    for (const InstanceId root : roots) add_root(root);
+  }
+
+  // Only the results for columns are stored.
+  void add_column_sums(std::span<const InstanceId> roots) {
+    stores_only_columns_ = true;
+    add_roots(roots);
   }
 
   void copy_base(const Instance& scatter) {
@@ -72,6 +56,35 @@ class GroupFiller {
   }
 
  private:
+  void add_root(InstanceId root) {
+    const Instance& instance = context_.step.flow.instances[root];
+    const Node& node = graph_.nodes[instance.node];
+    const DType type = graph_.type(node.result()).dtype;
+    const auto reduced = [&] {
+      return b_.convert(elements_.operand(instance, 0, b_.position()), arithmetic_type(type));
+    };
+    if (const auto* reduce = node.as<op::Reduce>()) {
+      if (reduce->combine == Combine::MaxSumExp) return add_max_sum_exp(instance, reduced(), type);
+      define(instance.first_slot,
+             b_.add(kernel::RowReduce{reduce->combine}, arithmetic_type(type), {reduced()}), When::EachRow);
+    } else if (const auto* column = node.as<op::ColumnReduce>()) {
+      define(instance.first_slot,
+             b_.add(kernel::Accumulate{column->combine}, arithmetic_type(type), {reduced()}), When::GroupEnd);
+    } else if (const auto* scan = node.as<op::Scan>()) {
+      // One long chain of roundings would lose more than eager PyTorch's CPU scan, which runs in f64.
+      const DType running = is_float(type) ? DType::F64 : type;
+      define(instance.first_slot,
+             b_.add(kernel::Accumulate{scan->combine}, running, {b_.convert(reduced(), running)}),
+             When::EachElement);
+    } else if (context_.step.grouping.level_of[root] == Level::Row) {
+      define(instance.first_slot, elements_.pointwise(instance, b_.row()), When::EachRow);
+    } else if (context_.step.grouping.level_of[root] == Level::Column) {
+      define(instance.first_slot, elements_.pointwise(instance, position_at(When::GroupEnd)), When::GroupEnd);
+    } else {
+      define(instance.first_slot, elements_.pointwise(instance, b_.position()), When::EachElement);
+    }
+  }
+
   static int64_t innermost_indexed_stride(const op::Scatter& scatter, const Shape& base) {
     int64_t stride = 1;
     for (size_t dim = base.size(); dim > 0 && scatter.from[dim - 1] != op::kIndexed; --dim)
@@ -93,15 +106,17 @@ class GroupFiller {
     define(instance.first_slot + 1, sum, When::EachRow);
   }
 
+  Index position_at(When when) const {
+    if (when == When::GroupEnd) return b_.group() * b_.geometry().columns + b_.column();
+    return when == When::EachRow ? b_.row() : b_.position();
+  }
+
   void define(SlotId slot, InstrId value, When when) {
     const ValueId id = context_.step.flow.slots[slot].value;
     value = b_.convert(value, graph_.type(id).dtype);
     elements_.define(slot, value);
-    if (!context_.step.stored[slot]) return;
-    const Index position = when == When::EachElement ? b_.position()
-                           : when == When::EachRow   ? b_.row()
-                                                     : b_.group() * b_.geometry().columns + b_.column();
-    b_.store(context_.address_of(slot), elements_.address(slot, position), value, when,
+    if (!context_.step.stored[slot] || (stores_only_columns_ && when != When::GroupEnd)) return;
+    b_.store(context_.address_of(slot), elements_.address(slot, position_at(when)), value, when,
              is_accumulated(context_.facts, id) ? Combine::Sum : Combine::Replace);
   }
 
@@ -109,6 +124,7 @@ class GroupFiller {
   const Graph& graph_;
   KernelBuilder& b_;
   ElementEmitter elements_;
+  bool stores_only_columns_ = false;
 };
 
 // How many owners share the destinations.
@@ -146,6 +162,45 @@ std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Inst
           })};
 }
 
+kernel::Geometry geometry_of(const Domain& domain) {
+  return {.skeleton = domain.row_reductions ? Skeleton::Rows : Skeleton::Columns,
+          .rows = domain.rows,
+          .columns = domain.columns,
+          .groups = domain.block ? domain.partials() : domain.rows,
+          .rows_per_group = std::max<int64_t>(1, domain.block),
+          .row_stride = domain.stride};
+}
+
+// The group's column sums, and those of its roots that they are made from.
+std::vector<InstanceId> roots_for_columns(const FusedStep& step, const Group& group) {
+  std::set<InstanceId> needed;
+  std::vector<InstanceId> roots;
+  for (const InstanceId root : std::views::reverse(group.roots)) {
+    if (step.grouping.level_of[root] != Level::Column && !needed.contains(root)) continue;
+    roots.insert(roots.begin(), root);
+    for (const Leaf& leaf : step.flow.leaves_of(step.flow.instances[root]))
+      needed.insert(step.flow.slots[leaf.slot].instance);
+  }
+  return roots;
+}
+
+// The columns come first, since the rows' kernel may overwrite what both read.
+std::vector<BoundKernel> describe_columns_then_rows(const TaskContext& context, const Group& group) {
+  const std::vector<InstanceId> for_columns = roots_for_columns(context.step, group);
+  std::vector<InstanceId> for_rows = group.roots;
+  std::erase_if(for_rows,
+                [&](InstanceId root) { return context.step.grouping.level_of[root] == Level::Column; });
+  Domain columns = group.domain, rows = group.domain;
+  columns.row_reductions = 0;
+  rows.block = 0;
+  rows.stride = 1;
+  return {build_shaped(
+              context.facts, geometry_of(columns),
+              [&](KernelBuilder& builder) { GroupFiller(context, builder).add_column_sums(for_columns); }),
+          build_shaped(context.facts, geometry_of(rows),
+                       [&](KernelBuilder& builder) { GroupFiller(context, builder).add_roots(for_rows); })};
+}
+
 }  // namespace
 
 std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task) {
@@ -156,9 +211,11 @@ std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task) 
   if (domain.elements == 0) return {};
   if (node.as<op::Scatter>()) return describe_scatter(context, first);
 
+  if (domain.column_reductions > 0 && context.facts.has_long_rows(domain) && !context.has_clusters)
+    return describe_columns_then_rows(context, group);
+
   const KernelFiller fill = [&](KernelBuilder& builder) {
-    GroupFiller filler(context, builder);
-    for (const InstanceId root : group.roots) filler.add_root(root);
+    GroupFiller(context, builder).add_roots(group.roots);
   };
   if (node.as<op::Scan>()) {
     const Shape& shape = context.facts.graph.type(node.result()).shape;
@@ -168,20 +225,13 @@ std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task) 
         fill)};
   }
   if (domain.rows == 0) return {build_map(context.facts, domain.elements, fill)};
-  const int64_t block = std::max<int64_t>(1, domain.block);
-  return {build_shaped(context.facts,
-                       {.skeleton = domain.row_reductions ? Skeleton::Rows : Skeleton::Columns,
-                        .rows = domain.rows,
-                        .columns = domain.columns,
-                        .groups = ceil_div(domain.rows, block),
-                        .rows_per_group = block},
-                       fill)};
+  return {build_shaped(context.facts, geometry_of(domain), fill)};
 }
 
 bool reads_only_where_it_writes(const GraphFacts& facts, const FusedStep& step, TaskId task, SlotId read,
                                 SlotId written) {
   const TaskContext context{facts, step, [](SlotId slot) { return Address{.buffer = slot}; },
-                            [](const Node&) { return 0; }};
+                            [](const Node&) { return 0; }, /*has_clusters=*/true};
   return std::ranges::all_of(describe_task(context, task), [&](const BoundKernel& bound) {
     const auto is_in = [&](const kernel::Access& access, SlotId slot) {
       return bound.arguments[access.source].buffer == slot;

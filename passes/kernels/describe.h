@@ -5,7 +5,8 @@
 
 namespace cutline {
 
-// The launches of a fused task, in order: none for empty tensors, two for a scatter, and otherwise one.
+// The launches of a fused task, in order: none for empty tensors, two for a scatter and for long rows
+// with column sums on a GPU without clusters, and otherwise one.
 std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task);
 
 // Whether the task's kernel loads from `read` only at the index at which it stores `written`.

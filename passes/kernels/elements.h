@@ -18,6 +18,7 @@ struct TaskContext {
   std::function<Address(SlotId)> address_of;
   // The number under which a CheckIndex node reports.
   std::function<int64_t(const Node&)> check_number;
+  bool has_clusters = false;
 };
 
 class ElementEmitter {

@@ -77,9 +77,15 @@ double estimated_cost(Target target, const kernel::Kernel& kernel) {
     if (const auto* apply = instr.as<kernel::Apply>()) cost = info_of(apply->fn).cost;
     if (lanes) cost *= per_lane;
     if (instr.as<kernel::Divide>()) cost = lanes ? 4 * geometry.lanes : 4;
-    if (const auto* load = instr.as<kernel::Load>())
-      cost = lanes && !load->access.contiguous ? 6 * geometry.lanes : 6;
-    if (instr.varies != 0) (instr.varies & kernel::kAlongRow ? per_vector : per_row) += cost;
+    if (const auto* load = instr.as<kernel::Load>()) {
+      const bool shuffled = target == Target::Cpu && load->span() <= kWidestShuffledLoad;
+      cost = !lanes || load->access.contiguous ? 6
+             : shuffled                        ? 6 * ceil_div(load->span(), kCpuLanes) + 2
+                                               : 6 * geometry.lanes;
+    }
+    // What varies with the lane alone is a constant.
+    if ((instr.varies & ~kernel::Lane) != 0)
+      (instr.varies & kernel::kAlongRow ? per_vector : per_row) += cost;
   }
   for (const kernel::Store& store : kernel.stores)
     per_vector += store.access.contiguous ? 6 : 6 * geometry.lanes;
@@ -95,7 +101,7 @@ Geometry map_geometry(int64_t elements, int64_t columns) {
 BoundKernel build_transpose(Target target, Geometry geometry, const KernelFiller& fill) {
   geometry.skeleton = Skeleton::Transpose;
   geometry.lanes = target == Target::Cpu ? kCpuLanes : 1;
-  geometry.rows_per_group = 32;
+  geometry.rows_per_group = 64;
   geometry.groups = ceil_div(geometry.rows, geometry.rows_per_group);
   return build(target, geometry, fill).bound;
 }
@@ -121,7 +127,10 @@ BoundKernel build_map(const GraphFacts& facts, int64_t elements, const KernelFil
 }
 
 BoundKernel build_shaped(const GraphFacts& facts, Geometry geometry, const KernelFiller& fill) {
-  if (geometry.skeleton != Skeleton::Rows) return build_with_best_lanes(facts.target, geometry, fill).bound;
+  if (geometry.skeleton != Skeleton::Rows) {
+    geometry.skewed = geometry.row_stride > 1 && facts.skews(geometry.columns);
+    return build_with_best_lanes(facts.target, geometry, fill).bound;
+  }
   // By the row's length alone, since the lanes decide the order of its sums. Short odd rows are not aligned.
   const int gpu_lanes = geometry.columns < kShortestAlignedRow
                             ? static_cast<int>(std::gcd<int64_t>(facts.row_lanes, geometry.columns))

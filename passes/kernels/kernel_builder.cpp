@@ -39,7 +39,7 @@ KernelBuilder::KernelBuilder(const kernel::Geometry& geometry)
 
 InstrId KernelBuilder::add(kernel::Action action, DType type, std::vector<InstrId> operands) {
   std::erase(operands, kNoInstr);
-  kernel::Instr fresh{action, type, std::move(operands)};
+  kernel::Instr fresh{std::move(action), type, std::move(operands)};
   const auto [entry, is_new] =
       known_.try_emplace(to_text(fresh), static_cast<InstrId>(bound_.kernel.instrs.size()));
   if (!is_new) return entry->second;
@@ -193,13 +193,44 @@ bool KernelBuilder::is_transposed(const Index& index) {
          beside.constant > origin.constant + 1;
 }
 
+bool KernelBuilder::lies_in_runs(const Index& index) {
+  // The group and the row stand in for a run's number and a row's place in it.
+  const Index run =
+      algebra_.symbol(symbol_of(Axis::Group), ceil_div(geometry().rows, kernel::kTransposedRun));
+  const Index place = algebra_.symbol(symbol_of(Axis::Row), kernel::kTransposedRun);
+  const Index address =
+      algebra_.substitute(index, symbol_of(Axis::Row), run * kernel::kTransposedRun + place);
+  return !(varies(address + place * -1) & Axis::Row);
+}
+
+std::vector<int64_t> KernelBuilder::lane_offsets(const Index& index) {
+  Index within;
+  for (const auto& [atom, coefficient] : by_lanes(index).terms) {
+    if (!(varies(atom) & Axis::Lane)) continue;
+    if (varies(atom) != Axis::Lane) return {};
+    within.terms[atom] = coefficient;
+  }
+  if (within.terms.empty()) return {};
+  std::vector<int64_t> offsets;
+  for (int lane = 0; lane < geometry().lanes; ++lane) {
+    const Index offset = algebra_.substitute(within, symbol_of(Axis::Lane), {lane});
+    if (!offset.terms.empty()) return {};
+    offsets.push_back(offset.constant);
+  }
+  const int64_t first = offsets[0];
+  for (int64_t& offset : offsets) offset -= first;
+  return offsets;
+}
+
 InstrId KernelBuilder::load(const Address& base, DType type, const Index& index, InstrId mask) {
   const auto [where, address] = access(argument(base), alignment_of(base), type, index);
   const bool transposed = mask == kNoInstr && !where.contiguous &&
                           findings_.transposed_loads < kMostTransposedLoads && is_transposed(index);
   findings_.transposed_loads += transposed;
-  return add(kernel::Load{where, false, transposed && geometry().skeleton == kernel::Skeleton::Transpose},
-             type, {address, mask});
+  kernel::Load load{where, false, transposed && geometry().skeleton == kernel::Skeleton::Transpose};
+  load.in_runs = load.transposed && lies_in_runs(index);
+  if (!where.contiguous && !load.transposed) load.offsets = lane_offsets(index);
+  return add(std::move(load), type, {address, mask});
 }
 
 InstrId KernelBuilder::load_table(const std::string& bytes, DType type, const Index& index, InstrId mask) {

@@ -70,6 +70,8 @@ class KernelBuilder {
   InstrId lower(AtomId id);
   void note_periods(const Index& index);
   bool is_transposed(const Index& index);
+  bool lies_in_runs(const Index& index);
+  std::vector<int64_t> lane_offsets(const Index& index);
   int argument(const Address& base);
   // Also gives the instruction that computes the index.
   std::pair<kernel::Access, InstrId> access(int source, int64_t base_alignment, DType type,

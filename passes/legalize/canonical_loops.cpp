@@ -1,9 +1,12 @@
 #include "cutline/passes/legalize/canonical_loops.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <span>
 
 #include "cutline/compiler/ir/identity.h"
+#include "cutline/compiler/ir/kernel_limits.h"
 #include "cutline/compiler/ir/rewriter.h"
 
 namespace cutline {
@@ -14,14 +17,17 @@ constexpr size_t kMostConcatParts = 16;
 // A longer chain of views is broken by a copy, which bounds the depth of a kernel's index expressions.
 constexpr int kLongestViewChain = 64;
 
-// The rows that one thread or team adds in order. Short runs keep the sum accurate and the device full; each
-// level writes partial results that the next reads again.
-int64_t column_block(int64_t rows, int64_t columns, Target target) {
-  if (rows <= 64) return rows;
-  if (target == Target::Cpu) return 64;
-  if (rows <= 1024) return 32;
-  // About four teams for each of an H100's 132 multiprocessors, and more where the teams are thin.
-  return std::max<int64_t>(16, ceil_div(rows, columns >= 256 ? 512 : 4096));
+// How many rows make one partial result. Short runs keep the sum accurate and the device full, but each level
+// writes partial results that the next reads again.
+op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, Target target) {
+  constexpr int64_t kShortRun = 64;
+  if (rows <= kShortRun || target == Target::Cpu) return {combine, std::min(rows, kShortRun)};
+  // Enough sums to fill an H100 twice over. With 32 rows in each, a 16-bit norm's are 5% of its traffic.
+  const auto wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>((1 << 22) / columns), 16, 4096);
+  const int64_t block = std::max(columns <= 256 ? kShortRun : 32, ceil_div(rows, wanted));
+  // Odd rows that lie this far apart start at the same place in a vector.
+  const bool is_skewed = columns >= kShortestAlignedRow && rows >= 8 * block;
+  return {combine, block, is_skewed ? 8 / std::gcd<int64_t>(8, columns) : 1};
 }
 
 // The length of the pieces into which to cut each row where rows alone would leave the device idle.
@@ -175,10 +181,9 @@ class LoopCanonicalizer {
   ValueId down_columns(Combine combine, ValueId matrix, DType dtype) {
     const int64_t columns = b_.shape(matrix)[1];
     for (int64_t rows = b_.shape(matrix)[0]; rows > 1;) {
-      const int64_t block = column_block(rows, columns, target_);
-      rows = ceil_div(rows, block);
-      matrix = b_.add_one(op::ColumnReduce{combine, block}, {matrix},
-                          {rows > 1 ? arithmetic_type(dtype) : dtype, {rows, columns}});
+      const op::ColumnReduce level = column_level(combine, rows, columns, target_);
+      rows = level.partials(rows);
+      matrix = b_.add_one(level, {matrix}, {rows > 1 ? arithmetic_type(dtype) : dtype, {rows, columns}});
     }
     return matrix;
   }

@@ -36,7 +36,9 @@ class Step:
         }
 
     def least_bytes(self, rows: int, columns: int, dtype: str) -> int:
-        return self.least_tensors * rows * columns * ELEMENT_BYTES[dtype]
+        """Each pass reads the labels. A weight is read once, and its gradient written."""
+        elements = (self.least_tensors * rows + 2 * len(self.weights)) * columns
+        return elements * ELEMENT_BYTES[dtype] + self.labelled * 2 * 8 * rows
 
 
 def node(name: str, op: str, *args: object) -> Json:

@@ -31,7 +31,10 @@ std::vector<Task> leaf_tasks(const BuiltStep& built) {
   for (const Task& task : built.plan.step.tasks) {
     for (Task leaf : task.inner ? *task.inner : std::vector{task}) {
       leaf.pass = task.pass;
-      if (has_clusters) leaf.bytes_read -= leaf.bytes_spared_by_clusters;
+      if (has_clusters) {
+        leaf.bytes_read -= leaf.bytes_spared_by_clusters;
+        leaf.launches -= leaf.launches_spared_by_clusters;
+      }
       if (leaf.launches > 0) leaves.push_back(std::move(leaf));
     }
   }

@@ -1,6 +1,7 @@
 #include "cutline/compiler/codegen/cpu/cpu_kernel.h"
 
 #include "cutline/compiler/codegen/cpu/cpu_machine.h"
+#include "cutline/compiler/codegen/cpu/turned_tiles.h"
 #include "cutline/compiler/codegen/row_reductions.h"
 #include "cutline/compiler/ir/kernel_limits.h"
 
@@ -13,9 +14,8 @@ using kernel::When;
 
 int64_t vectors_per_block(const kernel::Geometry& geometry) {
   if (geometry.skeleton == Skeleton::Rows) return geometry.vectors();
-  // A tile's cache lines must last until the rows below have used them;
-  // accumulators must stay in the first cache.
-  const int64_t wanted = geometry.skeleton == Skeleton::Transpose ? 2
+  // Tiles and accumulators must stay in the first cache.
+  const int64_t wanted = geometry.skeleton == Skeleton::Transpose ? 4
                          : geometry.skeleton == Skeleton::Columns ? 64
                                                                   : 256;
   return std::min(wanted, geometry.vectors());
@@ -64,7 +64,8 @@ class CpuLoops {
         sweeps_(sweeps_of(kernel_)),
         kept_(worth_keeping(kernel_, sweeps_)),
         block_vectors_(vectors_per_block(geometry_)),
-        blocks_(ceil_div(geometry_.vectors(), block_vectors_)) {
+        blocks_(ceil_div(geometry_.vectors(), block_vectors_)),
+        tiles_(body, block_vectors_) {
     for (const auto& [id, sweep] : kept_) allocate(id);
     for (const InstrId id : accumulations()) allocate(id);
   }
@@ -79,21 +80,17 @@ class CpuLoops {
   void emit_task(Val task) {
     const Scope group = body_.scope(task / blocks_);
     first_vector_ = task % blocks_ * block_vectors_;
+    if (has_short_columns()) return emit_short_columns(group);
     if (!accumulations().empty()) {
       code_.loop(first_vector_, first_vector_ + block_vectors_, [&](Val vector) {
         for (const InstrId id : accumulations()) code_.store(place(id, vector), body_.first_accumulator(id));
       });
     }
-    const Val first_row =
-        geometry_.skeleton == Skeleton::Scatter ? body_.index(0) : group.group * geometry_.rows_per_group;
-    const Val end_row = first_row + geometry_.rows_per_group;
-    code_.loop(first_row,
-               geometry_.rows % geometry_.rows_per_group == 0 ? end_row : least(end_row, geometry_.rows),
-               [&](Val row) {
-                 Scope scope = group;
-                 scope.row = row;
-                 emit_row(scope);
-               });
+    tiles_.fill(group, first_vector_);
+    for_each_row(group, {}, [&](Scope row, const Vals&) {
+      emit_row(row);
+      return Vals{};
+    });
     emit_group_end(group);
   }
 
@@ -103,10 +100,41 @@ class CpuLoops {
     return binary<mlir::arith::MinSIOp>(value, value.like(bound));
   }
 
-  void allocate(InstrId id) {
-    stack_[id] = code_.make<mlir::LLVM::AllocaOp>(code_.pointer_type(), body_.lanes_type(id),
-                                                  body_.index(block_vectors_).value, 64u);
+  // The processor follows this many rows through memory at once, so their sums can stay in registers.
+  bool has_short_columns() const {
+    constexpr int64_t kMostStreams = 16;
+    return geometry_.skeleton == Skeleton::Columns && geometry_.rows_per_group <= kMostStreams;
   }
+
+  void emit_short_columns(const Scope& group) {
+    const Sweep& sweep = sweeps_.back();
+    for_each_vector(group, {}, [&](Scope columns, const Vals&) {
+      Vals sums;
+      for (const InstrId id : accumulations()) sums.push_back(body_.first_accumulator(id));
+      sums = for_each_row(columns, sums, [&](Scope scope, Vals carried) {
+        for (size_t i = 0; i < carried.size(); ++i) scope.before[accumulations()[i]] = carried[i];
+        body_.evaluate(scope, sweep.needs(kernel_));
+        body_.store(scope, sweep.stores);
+        for (size_t i = 0; i < carried.size(); ++i) carried[i] = scope.values[accumulations()[i]];
+        return carried;
+      });
+      for (size_t i = 0; i < sums.size(); ++i) columns.values[accumulations()[i]] = sums[i];
+      body_.store(columns, stores_at(kernel_, When::GroupEnd));
+      return Vals{};
+    });
+  }
+
+  Vals for_each_row(const Scope& group, const Vals& carried, const std::function<Vals(Scope, Vals)>& visit) {
+    const Val first = body_.first_row(group.group);
+    return code_.loop(first, body_.end_row(first), body_.index(geometry_.row_stride), carried,
+                      [&](Val row, Vals values) {
+                        Scope scope = group;
+                        scope.row = row;
+                        return visit(std::move(scope), std::move(values));
+                      });
+  }
+
+  void allocate(InstrId id) { stack_[id] = code_.stack_array(body_.lanes_type(id), block_vectors_); }
   Val place(InstrId id, Val vector) const {
     return code_.element_pointer(stack_.at(id), body_.lanes_type(id), vector - first_vector_);
   }
@@ -148,6 +176,7 @@ class CpuLoops {
         if (made_in < number) scope.values[id] = fetch(id, scope.vector);
       }
       for (const InstrId id : sweep.accumulations) scope.before[id] = fetch(id, scope.vector);
+      tiles_.fetch(scope);
       body_.evaluate(scope, needs);
       for (const auto& [id, made_in] : kept_) {
         if (made_in == number) code_.store(place(id, scope.vector), scope.values[id]);
@@ -177,6 +206,7 @@ class CpuLoops {
   std::vector<Sweep> sweeps_;
   std::map<InstrId, size_t> kept_;
   int64_t block_vectors_, blocks_;
+  TurnedTiles tiles_;
   // One vector for each of the block's, for every accumulation and kept value.
   std::map<InstrId, Val> stack_;
   Val first_vector_;

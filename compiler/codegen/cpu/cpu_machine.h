@@ -1,7 +1,9 @@
 // Scalar code on a CPU.
 #pragma once
 
+#include "cutline/compiler/codegen/cpu/shuffles.h"
 #include "cutline/compiler/codegen/cpu/vector_math.h"
+#include "cutline/compiler/ir/kernel_limits.h"
 
 namespace cutline::codegen {
 
@@ -34,6 +36,10 @@ class CpuMachine final : public Machine {
       return code.make<mlir::LLVM::MaskedLoadOp>(type, pointer, access.mask.value, zero, alignment);
     return code.make<mlir::LLVM::masked_gather>(type, pointer, access.mask.value, mlir::ValueRange{zero},
                                                 alignment);
+  }
+
+  Val load_by_shuffles(Val first, mlir::Type element, const kernel::Load& load) const override {
+    return load.span() <= kWidestShuffledLoad ? load_at_offsets(first, element, load.offsets) : Val{};
   }
 
   void store_lanes(const LaneAccess& access, Val value) const override {

@@ -1,41 +1,26 @@
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
+#include "cutline/compiler/codegen/cuda/column_sums.h"
 #include "cutline/compiler/codegen/cuda/skeletons.h"
+#include "cutline/compiler/codegen/cuda/team.h"
 
 namespace cutline::codegen {
 namespace {
 
-using kernel::Skeleton;
-
-void emit_thread(const Body& body, Val thread) {
+// `columns` is the scope of this thread's vector, in the first row that it visits.
+Vals visit_rows(const Body& body, const ColumnSums& sums, const Scope& columns, Val end, int64_t step) {
   const kernel::Kernel& kernel = body.kernel();
-  const kernel::Geometry& geometry = body.geometry();
   const kernel::Sweep sweep = sweeps_of(kernel).back();
-  Scope group = body.scope(thread / geometry.vectors());
-  const Val first =
-      geometry.skeleton == Skeleton::Scatter ? body.index(0) : group.group * geometry.rows_per_group;
-  // Only a map is skewed, and its first row is its only one.
-  group.row = first;
-  Scope columns = body.at_vector(group, thread % geometry.vectors(), true);
-  Val end = first + geometry.rows_per_group;
-  if (geometry.rows % geometry.rows_per_group != 0)
-    end = binary<mlir::arith::MinSIOp>(end, body.index(geometry.rows));
-  Vals accumulators;
-  for (const InstrId id : sweep.accumulations) accumulators.push_back(body.first_accumulator(id));
-  accumulators = body.code().loop(first, end, body.index(1), accumulators, [&](Val row, Vals carried) {
+  return body.code().loop(columns.row, end, body.index(step), sums.start(), [&](Val row, Vals carried) {
     Scope scope = columns;
     scope.row = row;
-    for (size_t i = 0; i < carried.size(); ++i) scope.before[sweep.accumulations[i]] = carried[i];
+    sums.add(scope, 0, sweep.accumulations, carried);
     // Only a scatter has a guard, and it accumulates nothing.
     if (kernel.guard != kernel::kNoInstr) body.evaluate(scope, {kernel.guard});
     body.code().when(kernel.guard != kernel::kNoInstr ? scope.values[kernel.guard] : Val{}, [&] {
       body.evaluate(scope, sweep.needs(kernel));
       body.store(scope, sweep.stores);
     });
-    for (size_t i = 0; i < carried.size(); ++i) carried[i] = scope.values[sweep.accumulations[i]];
     return carried;
   });
-  for (size_t i = 0; i < accumulators.size(); ++i) columns.values[sweep.accumulations[i]] = accumulators[i];
-  body.store(columns, stores_at(kernel, kernel::When::GroupEnd));
 }
 
 }  // namespace
@@ -43,14 +28,29 @@ void emit_thread(const Body& body, Val thread) {
 Grid emit_columns(const Body& body) {
   const kernel::Geometry& geometry = body.geometry();
   const int64_t total = geometry.groups * geometry.vectors();
+  const int ways = ways_of(body.kernel());
   // Threads that loop are few, and smaller blocks spread them over more multiprocessors.
-  const int threads = static_cast<int>(
-      std::min<int64_t>(geometry.skeleton == Skeleton::Map ? 256 : 128, round_up(total, kWarpSize)));
+  const int wanted = geometry.skeleton == kernel::Skeleton::Map ? 256 : std::max(kWarpSize, 128 / ways);
+  const int width = static_cast<int>(std::min<int64_t>(wanted, round_up(total, kWarpSize)));
   const mlir::Type type = body.scalars().register_type(geometry.index_type);
-  const Val start = block_in_grid(body.code(), type) * threads,
-            thread = start + thread_in_block(body.code(), type);
-  body.code().when(total % threads == 0 ? Val{} : thread < total, [&] { emit_thread(body, thread); });
-  return {ceil_div(total, threads), threads};
+  const Val thread = thread_in_block(body.code(), type), way = ways > 1 ? thread / width : body.index(0);
+  const Val place = block_in_grid(body.code(), type) * width + (ways > 1 ? thread % width : thread);
+  const Val exists = total % width == 0 ? Val{} : place < total;
+
+  // Idle threads may leave only if they are not needed at a barrier.
+  body.code().when(ways == 1 ? exists : Val{}, [&] {
+    const Val active = ways == 1 ? Val{} : exists;
+    Scope group = body.scope(place / geometry.vectors());
+    const Val first = body.first_row(group.group), end = body.end_row(first);
+    group.row = first + way * geometry.row_stride;
+    Scope columns = body.at_vector(group, place % geometry.vectors(), true);
+    ColumnSums sums(body, 1, width * ways, thread);
+    const Vals carried = visit_rows(body, sums, columns, active ? select(active, end, first) : end,
+                                    ways * geometry.row_stride);
+    columns.active = active;
+    sums.finish(columns, 0, carried, {way, ways, width});
+  });
+  return {ceil_div(total, width), width * ways};
 }
 
 }  // namespace cutline::codegen

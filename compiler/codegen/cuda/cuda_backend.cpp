@@ -78,24 +78,25 @@ class CudaBackend final : public Backend {
                      .control = *control});
     const Grid grid = emit_skeleton(body, machine, arch_number(arch_) >= kFirstArchWithClusters);
     code.end_function();
-    if (grid.cluster_blocks > 1) {
-      // The size is then part of the PTX, and an ordinary launch makes the clusters.
-      const std::string size = std::to_string(grid.cluster_blocks) + ",1,1";
-      function.setPassthroughAttr(code.getArrayAttr({code.getStrArrayAttr({"nvvm.cluster_dim", size})}));
-    }
+    // These tell ptxas how many registers a thread may have. Without the second it spills a few to gain a
+    // block.
+    llvm::SmallVector<mlir::Attribute> limits{
+        code.getStrArrayAttr({"nvvm.maxntid", std::to_string(grid.threads)}),
+        code.getStrArrayAttr({"nvvm.minctasm", std::to_string(grid.resident_blocks)})};
+    // The size is then part of the PTX, and an ordinary launch makes the clusters.
+    if (grid.cluster_blocks > 1)
+      limits.push_back(
+          code.getStrArrayAttr({"nvvm.cluster_dim", std::to_string(grid.cluster_blocks) + ",1,1"}));
+    function.setPassthroughAttr(code.getArrayAttr(limits));
     if (grid.blocks > INT32_MAX)
       throw UserError("a kernel over {} x {} elements needs more blocks than a CUDA grid has",
                       kernel.geometry.rows, kernel.geometry.columns);
     launch.grid[0] = grid.blocks;
     launch.block[0] = grid.threads;
+    launch.shared_bytes = grid.shared_bytes;
   }
 
   void prepare(llvm::Module& module, const KernelCode& launch) const override {
-    // These tell ptxas how many registers a thread may have. Without the second it spills a few to gain a
-    // block.
-    llvm::Function& kernel = *module.getFunction(launch.name);
-    kernel.addFnAttr("nvvm.maxntid", std::to_string(launch.block[0]));
-    kernel.addFnAttr("nvvm.minctasm", "1");
     if (llvm::any_of(module,
                      [](const llvm::Function& function) { return function.getName().starts_with("__nv_"); }))
       link_libdevice(module);

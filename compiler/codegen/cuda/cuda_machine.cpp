@@ -70,6 +70,17 @@ Val block_in_grid(Code& code, mlir::Type type) {
   return resize(code.intrinsic("llvm.nvvm.read.ptx.sreg.ctaid.x", code.getI32Type()), type, false);
 }
 
+Val anew_for(Val value, Val cause) {
+  const bool is_wide = value.type().isInteger(64);
+  return value.code->make<mlir::LLVM::InlineAsmOp>(
+      mlir::TypeRange{value.type()}, mlir::ValueRange{value.value, cause.value}, "",
+      is_wide ? "=l,0,l" : "=r,0,r",
+      /*has_side_effects=*/false, /*is_align_stack=*/false, mlir::LLVM::TailCallKind::None,
+      mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr());
+}
+
+void prefetch(Val pointer) { pointer.code->intrinsic("llvm.nvvm.prefetch.global.L2", {}, {pointer}); }
+
 void barrier(Code& code) {
   code.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", {}, {code.zero(code.getI32Type())});
 }

@@ -23,6 +23,13 @@ class CudaMachine final : public Machine {
 Val thread_in_block(Code& code, mlir::Type type);
 Val block_in_grid(Code& code, mlir::Type type);
 
+// The same integer, which LLVM takes to change with `cause`. What is computed from it then stays inside the
+// loop.
+Val anew_for(Val value, Val cause);
+
+// Starts to bring global memory into the second-level cache.
+void prefetch(Val pointer);
+
 // Every thread of the block must reach it.
 void barrier(Code& code);
 // Every thread of the cluster must reach it.

@@ -1,58 +1,22 @@
 #include <algorithm>
 #include <bit>
 
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
+#include "cutline/compiler/codegen/cuda/column_sums.h"
 #include "cutline/compiler/codegen/cuda/skeletons.h"
+#include "cutline/compiler/codegen/cuda/team.h"
 #include "cutline/compiler/codegen/row_reductions.h"
 #include "cutline/compiler/ir/identity.h"
-#include "cutline/compiler/ir/kernel_limits.h"
 
 namespace cutline::codegen {
 namespace {
 
 using kernel::Sweep;
 
-// The threads that share a row. Thread t takes vectors t, t + threads, and so on.
-struct Team {
-  int threads;
-  // How many vectors each thread holds in registers; 0 for a row that is too long, and is read in a loop.
-  int held;
-  // More than one for a team that is a cluster.
-  int blocks = 1;
-
-  int block_threads() const { return threads <= kWarpSize ? 128 : threads / blocks; }
-  int per_block() const { return std::max(1, block_threads() / threads); }
-};
-
-constexpr int kMostBlockThreads = 512;
-
-// With 16 elements for each thread, several blocks fit on a multiprocessor, and one loads while another sums.
-Team cluster_for(const kernel::Geometry& geometry) {
-  const auto wanted =
-      static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(geometry.columns, 16 * kMostBlockThreads)));
-  const int64_t blocks = std::clamp<int64_t>(wanted, 2, kMostClusterBlocks);
-  const int64_t held = ceil_div(geometry.vectors(), blocks * kMostBlockThreads);
-  const int64_t threads = round_up(ceil_div(geometry.vectors(), blocks * held), kWarpSize);
-  return {static_cast<int>(blocks * threads), static_cast<int>(held), static_cast<int>(blocks)};
-}
-
-// By the row's length and the GPU's generation alone, since the team decides the order of the row's sums. Few
-// vectors for each thread leave registers for the column sums of a norm's backward.
-Team team_for(const kernel::Geometry& geometry, bool has_clusters) {
-  const int64_t vectors = geometry.vectors();
-  if (geometry.columns > longest_resident_row(Target::Cuda, geometry.lanes)) {
-    const bool reduces = geometry.skeleton == kernel::Skeleton::Rows;
-    return reduces && has_clusters && geometry.columns <= kLongestClusterRow ? cluster_for(geometry)
-                                                                             : Team{kMostBlockThreads, 0};
-  }
-  if (vectors <= kWarpSize) return {static_cast<int>(std::bit_ceil<uint64_t>(vectors)), 1};
-  const int held = vectors <= 128 ? 1 : vectors <= 1024 ? 2 : 4;
-  return {static_cast<int>(round_up(ceil_div(vectors, held), kWarpSize)), held};
-}
-
 // A row in registers is loaded once, so a value need not wait there for the last sweep. It is stored in the
-// first that knows it and has loaded all that it overwrites.
+// first that knows it and has loaded all that it overwrites. Column sums are not put off either.
 std::vector<Sweep> with_early_stores(const kernel::Kernel& kernel, std::vector<Sweep> sweeps) {
+  for (const InstrId sum : std::exchange(sweeps.back().accumulations, {}))
+    sweeps[kernel.instrs[sum].sweep].accumulations.push_back(sum);
   std::vector<InstrId> targets;
   for (int number = 0; number + 1 < std::ssize(sweeps); ++number) {
     std::ranges::copy(sweeps[number].needs(kernel), std::back_inserter(targets));
@@ -81,43 +45,49 @@ class RowLoops {
         kernel_(body.kernel()),
         geometry_(body.geometry()),
         sweeps_(sweeps_of(kernel_)),
-        team_(team_for(geometry_, has_clusters)) {}
+        team_(team_for(kernel_, has_clusters)),
+        thread_(thread_in_block(code_, body.index(0).type())),
+        sums_(body, team_.held, team_.block_threads(), thread_) {}
 
   Grid emit() {
-    const mlir::Type type = body_.scalars().register_type(geometry_.index_type);
-    const Val block = block_in_grid(code_, type), first_group = block / team_.blocks * team_.per_block();
-    thread_ = thread_in_block(code_, type);
+    const Val block = block_in_grid(code_, thread_.type());
+    const int groups_per_block = team_.per_block() / team_.ways;
+    team_in_block_ = team_.per_block() > 1 ? thread_ / team_.threads : body_.index(0);
     member_ = team_.per_block() > 1 ? thread_ % team_.threads
                                     : block % team_.blocks * team_.block_threads() + thread_;
-    Scope group = body_.scope(team_.per_block() > 1 ? first_group + thread_ / team_.threads : first_group);
-    const bool spare_teams = geometry_.groups % team_.per_block() != 0;
+    const Val way = team_in_block_ % team_.ways;
+    Scope group = body_.scope(block / team_.blocks * groups_per_block + team_in_block_ / team_.ways);
+    group.row = body_.first_row(group.group);
+    const bool spare_teams = geometry_.groups % groups_per_block != 0;
+    const int64_t length = geometry_.rows_per_group, stride = geometry_.row_stride;
 
-    Vals accumulators;
-    for (int held = 0; held < team_.held; ++held) {
-      for (const InstrId id : accumulations()) accumulators.push_back(body_.first_accumulator(id));
-    }
-    accumulators = code_.loop(body_.index(0), body_.index(geometry_.rows_per_group), body_.index(1),
-                              accumulators, [&](Val offset, Vals carried) {
-                                Scope row = group;
-                                row.row = group.group * geometry_.rows_per_group + offset;
-                                if (spare_teams || geometry_.rows % geometry_.rows_per_group != 0)
-                                  row.active = row.row < geometry_.rows;
-                                return emit_row(row, std::move(carried));
-                              });
+    const Vals sums = code_.loop(body_.index(0), body_.index(length), body_.index(team_.ways), sums_.start(),
+                                 [&](Val start, Vals carried) {
+                                   Scope row = group;
+                                   row.row = group.row + (start + way) * stride;
+                                   if (spare_teams || geometry_.rows % (length * stride) != 0)
+                                     row.active = row.row < geometry_.rows;
+                                   if (length % team_.ways != 0)
+                                     row.active = both(row.active, start + way < length);
+                                   if (length > team_.ways)
+                                     prefetch_next(row, start + way + team_.ways < length);
+                                   emit_row(row, carried);
+                                   return carried;
+                                 });
+    // No block may end while another can still read its parts.
+    if (team_.blocks > 1 && !waits_after_each_row()) cluster_barrier(code_);
 
     if (spare_teams) group.active = group.group < geometry_.groups;
-    auto accumulator = accumulators.begin();
-    for (int held = 0; held < team_.held && !accumulations().empty(); ++held) {
-      Scope scope = at_turn(group, held);
-      for (const InstrId id : accumulations()) scope.values[id] = *accumulator++;
-      body_.store(scope, stores_at(kernel_, kernel::When::GroupEnd));
-    }
-    return {ceil_div(geometry_.groups, team_.per_block()) * team_.blocks, team_.block_threads(),
-            team_.blocks};
+    for (int turn = 0; turn < team_.held; ++turn)
+      sums_.finish(at_turn(group, turn), turn, sums, {way, team_.ways, team_.threads});
+    return {ceil_div(geometry_.groups, groups_per_block) * team_.blocks, team_.block_threads(), team_.blocks,
+            sums_.shared_bytes(), resident_blocks()};
   }
 
  private:
-  const std::vector<InstrId>& accumulations() const { return sweeps_.back().accumulations; }
+  // The next row must not overwrite the threads' parts before all have read them. With two joins in a row,
+  // the barrier of each sees to that for the other.
+  bool waits_after_each_row() const { return joins_ == 1 && geometry_.rows_per_group > team_.ways; }
 
   // The scope of the vector that this thread takes on the given turn.
   Scope at_turn(const Scope& row, int64_t turn) const {
@@ -128,42 +98,97 @@ class RowLoops {
     return scope;
   }
 
-  Vals emit_row(Scope& row, Vals accumulators) {
+  // Few blocks fit on a multiprocessor where they keep column sums, so memory would be idle while they
+  // compute.
+  void prefetch_next(Scope row, Val is_in_group) const {
+    row.row = row.row + team_.ways * geometry_.row_stride;
+    row.active = is_in_group & (row.row < geometry_.rows);
+    for (int turn = 0; turn < team_.held; ++turn) {
+      Scope scope = at_turn(row, turn);
+      code_.when(both(scope.active, scope.lanes ? scope.lanes.lane(0) : Val{}), [&] {
+        for (InstrId id = 0; id < std::ssize(kernel_.instrs); ++id) {
+          if (!is_streamed(id)) continue;
+          const kernel::Instr& load = kernel_.instrs[id];
+          body_.evaluate(scope, load.operands);
+          prefetch(code_.element_pointer(body_.base_of(id), body_.scalars().memory_type(load.type),
+                                         scope.values[load.operands[0]]));
+        }
+      });
+    }
+  }
+
+  // Whether it is a load of whole, aligned vectors of each row, at an index that needs no data.
+  bool is_streamed(InstrId id) const {
+    const kernel::Instr& instr = kernel_.instrs[id];
+    const auto* load = instr.as<kernel::Load>();
+    if (!load || !load->access.contiguous || load->access.alignment == size_of(instr.type) ||
+        !(instr.varies & kernel::Row) || instr.operands.size() > 1)
+      return false;
+    const std::vector<bool> needed = needed_for(kernel_, instr.operands, [](InstrId) { return false; });
+    for (InstrId other = 0; other < id; ++other) {
+      const kernel::Instr& part = kernel_.instrs[other];
+      if (needed[other] && (part.as<kernel::Load>() || part.as<kernel::CheckIndex>() || part.sweep > 0))
+        return false;
+    }
+    return true;
+  }
+
+  // One short sweep keeps nothing for later, so it needs no more than the 64 registers that leave room for a
+  // second block of a cluster.
+  int resident_blocks() const {
+    constexpr size_t kMostInstrs = 24;
+    const bool is_light = sweeps_.size() == 1 && sweeps_[0].reductions.size() == 1 &&
+                          sweeps_[0].accumulations.empty() && kernel_.instrs.size() <= kMostInstrs &&
+                          std::ranges::count(kernel_.instrs, DType::F64, &kernel::Instr::type) == 0;
+    return team_.blocks > 1 && is_light ? 2 : 1;
+  }
+
+  void emit_row(Scope& row, Vals& sums) {
     std::vector<Scope> held;
-    auto accumulator = accumulators.begin();
+    held.reserve(team_.held);
     for (int turn = 0; turn < team_.held; ++turn) {
       held.push_back(at_turn(row, turn));
-      for (const InstrId id : accumulations()) held.back().before[id] = *accumulator++;
+      // Weights come from the cache for each row. Kept from row to row, they would take a third of the
+      // registers.
+      if (geometry_.rows_per_group > 1) held.back().vector = anew_for(held.back().vector, row.row);
     }
+    const std::vector<kernel::Store> row_stores = stores_at(kernel_, kernel::When::EachRow);
+    body_.hoist(row, first_loads(row_stores));
     for (const Sweep& sweep : team_.held > 0 ? with_early_stores(kernel_, sweeps_) : sweeps_) {
       const RowReductions reductions(body_, machine_, sweep.reductions);
       body_.hoist(row, sweep.needs(kernel_));
-      const Vals partials = team_.held > 0 ? sweep_registers(sweep, reductions, row, held)
+      const Vals partials = team_.held > 0 ? sweep_registers(sweep, reductions, row, held, sums)
                                            : sweep_memory(sweep, reductions, row);
       if (!sweep.reductions.empty())
         reductions.finish(partials, [&](auto& parts) { join_threads(parts); }, row);
     }
-    // No block may end while another can still read its parts.
-    if (team_.blocks > 1) cluster_barrier(code_);
-    code_.when(member_ == 0, [&] { body_.store(row, stores_at(kernel_, kernel::When::EachRow)); });
-    // The next row must not overwrite the warps' parts before all have read them.
-    if (team_.threads > kWarpSize && geometry_.rows_per_group > 1) barrier(code_);
+    code_.when(member_ == 0, [&] { body_.store(row, row_stores); });
+    if (waits_after_each_row()) (team_.blocks > 1 ? cluster_barrier : barrier)(code_);
+  }
 
-    accumulators.clear();
-    for (const Scope& scope : held) {
-      for (const InstrId id : accumulations()) accumulators.push_back(scope.values[id]);
+  // The loads behind `stores` that wait for no reduction. Made first, they travel together with the row's
+  // own.
+  std::vector<InstrId> first_loads(const std::vector<kernel::Store>& stores) const {
+    const std::vector<bool> needed = needed_for(
+        kernel_, operands_of(stores), [&](InstrId id) { return kernel_.instrs[id].as<kernel::RowReduce>(); });
+    std::vector<InstrId> loads;
+    for (InstrId id = 0; id < std::ssize(needed); ++id) {
+      const kernel::Instr& instr = kernel_.instrs[id];
+      if (needed[id] && instr.as<kernel::Load>() && instr.sweep == 0) loads.push_back(id);
     }
-    return accumulators;
+    return loads;
   }
 
   // What earlier sweeps computed is still in each scope, so nothing is loaded twice.
   Vals sweep_registers(const Sweep& sweep, const RowReductions& reductions, const Scope& row,
-                       std::vector<Scope>& held) const {
+                       std::vector<Scope>& held, Vals& sums) const {
     Vals partials = reductions.start();
-    for (Scope& scope : held) {
+    for (int turn = 0; turn < team_.held; ++turn) {
+      Scope& scope = held[turn];
       for (size_t id = 0; id < row.values.size(); ++id) {
         if (row.values[id]) scope.values[id] = row.values[id];
       }
+      sums_.add(scope, turn, sweep.accumulations, sums);
       body_.evaluate(scope, sweep.needs(kernel_));
       partials = reductions.update(scope, std::move(partials));
     }
@@ -201,11 +226,12 @@ class RowLoops {
     for (RowReductions::Part& part : parts) join_within_warp(part, std::min(team_.threads, kWarpSize));
     if (team_.threads <= kWarpSize) return;
 
-    const int warps = team_.block_threads() / kWarpSize;
-    const Vals of_warps = publish(parts, warps, thread_ % kWarpSize == 0, thread_ / kWarpSize);
+    ++joins_;
+    const int block_warps = team_.block_threads() / kWarpSize, warps = block_warps / team_.per_block();
+    const Vals of_warps = publish(parts, block_warps, thread_ % kWarpSize == 0, thread_ / kWarpSize);
     barrier(code_);
     gather(parts, warps, [&](size_t i, mlir::Type element, Val warp) {
-      return code_.element_pointer(of_warps[i], element, warp);
+      return code_.element_pointer(of_warps[i], element, team_in_block_ * warps + warp);
     });
     if (team_.blocks == 1) return;
 
@@ -253,9 +279,10 @@ class RowLoops {
   const kernel::Geometry& geometry_;
   std::vector<Sweep> sweeps_;
   Team team_;
-  // This thread's number in its block, and in its team.
-  Val thread_, member_;
-  int arrays_ = 0;
+  // This thread's number in its block and in its team, and the team's number in the block.
+  Val thread_, member_, team_in_block_;
+  ColumnSums sums_;
+  int arrays_ = 0, joins_ = 0;
 };
 
 }  // namespace

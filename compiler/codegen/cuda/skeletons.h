@@ -9,6 +9,9 @@ struct Grid {
   int64_t blocks;
   int threads;
   int cluster_blocks = 1;
+  int64_t shared_bytes = 0;
+  // How many must fit on a multiprocessor at once.
+  int resident_blocks = 1;
 };
 
 // Maps, column reductions, scans and scatters: a thread takes one vector of columns down one group's rows.

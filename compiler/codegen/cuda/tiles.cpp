@@ -4,11 +4,21 @@
 namespace cutline::codegen {
 namespace {
 
-constexpr int kTile = kWarpSize;
 constexpr int kWarps = 8;
 
 // A spare word in each row puts each element of a column in a bank of its own.
-int64_t tile_pitch(DType type) { return kTile + ceil_div(4, size_of(type)); }
+int64_t tile_pitch(int side, DType type) { return side + ceil_div(4, size_of(type)); }
+
+// Each thread has all its loads under way at once, so a larger tile hides more of their latency.
+int tile_side(const kernel::Kernel& kernel, const std::vector<InstrId>& loads) {
+  constexpr int kLarge = 2 * kWarpSize;
+  constexpr int64_t kMostBytes = 20 << 10, kMostInstrs = 64;
+  int64_t bytes = 0;
+  for (const InstrId id : loads)
+    bytes += kLarge * tile_pitch(kLarge, kernel.instrs[id].type) * size_of(kernel.instrs[id].type);
+  const bool fits = bytes <= kMostBytes && std::ssize(kernel.instrs) <= kMostInstrs;
+  return fits && std::min(kernel.geometry.rows, kernel.geometry.columns) >= kLarge ? kLarge : kWarpSize;
+}
 
 }  // namespace
 
@@ -16,55 +26,57 @@ Grid emit_tiles(const Body& body) {
   Code& code = body.code();
   const kernel::Kernel& kernel = body.kernel();
   const kernel::Geometry& geometry = body.geometry();
+  const std::vector<InstrId> loads = transposed_loads(kernel);
+  const int side = tile_side(kernel, loads);
   const mlir::Type type = body.scalars().register_type(geometry.index_type);
-  const int64_t tiles_across = ceil_div(geometry.columns, kTile);
+  const int64_t tiles_across = ceil_div(geometry.columns, side);
   const Val block = block_in_grid(code, type), thread = thread_in_block(code, type);
-  const Val top = block / tiles_across * kTile, left = block % tiles_across * kTile, lane = thread % kTile,
-            warp = thread / kTile;
+  const Val top = block / tiles_across * side, left = block % tiles_across * side, lane = thread % kWarpSize,
+            warp = thread / kWarpSize;
 
+  const auto type_of = [&](InstrId id) { return kernel.instrs[id].type; };
   std::map<InstrId, Val> tiles;
-  for (InstrId id = 0; id < std::ssize(kernel.instrs); ++id) {
-    const auto* load = kernel.instrs[id].as<kernel::Load>();
-    if (load && load->transposed)
-      tiles[id] = code.global("tile_" + std::to_string(id),
-                              kTile * tile_pitch(kernel.instrs[id].type) * size_of(kernel.instrs[id].type),
-                              kSharedMemory);
+  for (const InstrId id : loads) {
+    tiles[id] = code.global("tile_" + std::to_string(id),
+                            side * tile_pitch(side, type_of(id)) * size_of(type_of(id)), kSharedMemory);
   }
-  const auto element = [&](InstrId id) { return body.scalars().memory_type(kernel.instrs[id].type); };
+  const auto element = [&](InstrId id) { return body.scalars().memory_type(type_of(id)); };
   const auto place = [&](InstrId id, const Scope& scope) {
-    return code.element_pointer(
-        tiles.at(id), element(id),
-        (scope.row - top) * tile_pitch(kernel.instrs[id].type) + (scope.vector - left));
+    return code.element_pointer(tiles.at(id), element(id),
+                                (scope.row - top) * tile_pitch(side, type_of(id)) + (scope.vector - left));
   };
-  // Visits this thread's places in the tile that lie inside the tensor. A warp runs down a column or along a
-  // row.
-  const auto visit = [&](bool downwards, const std::function<void(Scope&)>& action) {
-    for (int step = 0; step < kTile; step += kWarps) {
-      const Val row = downwards ? lane : warp + step, column = downwards ? warp + step : lane;
-      Scope scope = body.scope(top / kTile);
-      scope.row = top + row;
-      scope.vector = left + column;
-      const Val row_inside = geometry.rows % kTile ? scope.row < geometry.rows : Val{};
-      code.when(both(row_inside, geometry.columns % kTile ? scope.vector < geometry.columns : Val{}),
-                [&] { action(scope); });
+  // This thread's places in the tile. A warp runs down a column or along a row.
+  const auto places = [&](bool downwards) {
+    std::vector<Scope> scopes;
+    for (int line = 0; line < side; line += kWarps) {
+      for (int start = 0; start < side; start += kWarpSize) {
+        Scope& scope = scopes.emplace_back(body.scope(top / geometry.rows_per_group));
+        scope.row = top + (downwards ? lane + start : warp + line);
+        scope.vector = left + (downwards ? warp + line : lane + start);
+        if (geometry.rows % side != 0) scope.active = scope.row < geometry.rows;
+        if (geometry.columns % side != 0) scope.active = both(scope.active, scope.vector < geometry.columns);
+      }
     }
+    return scopes;
   };
 
-  visit(true, [&](Scope& scope) {
-    for (const auto& [id, tile] : tiles) {
+  std::vector<std::pair<Val, Val>> loaded;
+  for (Scope& scope : places(/*downwards=*/true)) {
+    for (const InstrId id : loads) {
       body.evaluate(scope, kernel.instrs[id].operands);
-      code.store(place(id, scope), body.load_unconverted(scope, id));
+      loaded.emplace_back(place(id, scope), body.load_unconverted(scope, id));
     }
-  });
+  }
+  for (const auto& [address, value] : loaded) code.store(address, value);
   barrier(code);
-  visit(false, [&](Scope& scope) {
-    for (const auto& [id, tile] : tiles) {
-      scope.values[id] =
-          body.scalars().from_memory(code.load(place(id, scope), element(id)), kernel.instrs[id].type);
-    }
-    body.store(scope, kernel.stores);
-  });
-  return {ceil_div(geometry.rows, kTile) * tiles_across, kTile * kWarps};
+  for (Scope& scope : places(/*downwards=*/false)) {
+    code.when(std::exchange(scope.active, {}), [&] {
+      for (const InstrId id : loads)
+        scope.values[id] = body.scalars().from_memory(code.load(place(id, scope), element(id)), type_of(id));
+      body.store(scope, kernel.stores);
+    });
+  }
+  return {ceil_div(geometry.rows, side) * tiles_across, kWarpSize * kWarps};
 }
 
 }  // namespace cutline::codegen

@@ -127,8 +127,9 @@ Tensors column_reduce(const op::ColumnReduce& op, const Tensor& operand, const T
   Tensors results{Tensor(type)};
   if (op.combine == Combine::MaxSumExp) results.emplace_back(type);
   for (int64_t row = 0; row < type.shape[0]; ++row) {
-    const int64_t start = row * op.block;
-    const Tensor block = sliced(operand, {0, start, 1}, std::min(op.block, operand.type().shape[0] - start));
+    const int64_t start = row / op.stride * op.stride * op.block + row % op.stride;
+    const int64_t length = std::min(op.block, ceil_div(operand.type().shape[0] - start, op.stride));
+    const Tensor block = sliced(operand, {0, start, op.stride}, length);
     const Tensors parts = reduce({op.combine, {0}}, block, {type.dtype, {1, type.shape[1]}});
     for (size_t i = 0; i < parts.size(); ++i) write_part(results[i], parts[i], {0, row, 1});
   }
