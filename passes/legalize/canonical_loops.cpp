@@ -24,7 +24,8 @@ op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, Ta
   if (rows <= kShortRun || target == Target::Cpu) return {combine, std::min(rows, kShortRun)};
   // Enough sums to fill an H100 twice over. With 32 rows in each, a 16-bit norm's are 5% of its traffic.
   const auto wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>((1 << 22) / columns), 16, 4096);
-  const int64_t block = std::max(columns <= 256 ? kShortRun : 32, ceil_div(rows, wanted));
+  const bool has_rows_to_spare = columns <= 256 || rows >= 512 * kShortRun;
+  const int64_t block = std::max(has_rows_to_spare ? kShortRun : 32, ceil_div(rows, wanted));
   // Odd rows that lie this far apart start at the same place in a vector.
   const bool is_skewed = columns >= kShortestAlignedRow && rows >= 8 * block;
   return {combine, block, is_skewed ? 8 / std::gcd<int64_t>(8, columns) : 1};

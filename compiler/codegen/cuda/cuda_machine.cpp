@@ -79,7 +79,13 @@ Val anew_for(Val value, Val cause) {
       mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr());
 }
 
-void prefetch(Val pointer) { pointer.code->intrinsic("llvm.nvvm.prefetch.global.L2", {}, {pointer}); }
+// Every GPU has the instruction, but LLVM selects its intrinsic only from sm_90 on.
+void prefetch(Val pointer) {
+  mlir::LLVM::InlineAsmOp::create(*pointer.code, mlir::TypeRange{}, mlir::ValueRange{pointer.value},
+                                  "prefetch.global.L2 [$0];", "l", /*has_side_effects=*/true,
+                                  /*is_align_stack=*/false, mlir::LLVM::TailCallKind::None,
+                                  mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr());
+}
 
 void barrier(Code& code) {
   code.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", {}, {code.zero(code.getI32Type())});
