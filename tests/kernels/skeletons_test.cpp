@@ -1,6 +1,7 @@
 // Each skeleton at the sizes where its loops change shape, against the interpreter.
 #include <cmath>
 
+#include "cutline/compiler/ir/kernel_limits.h"
 #include "cutline/passes/step_plan.h"
 #include "cutline/runtime/error.h"
 #include "cutline/tests/kernels/harness.h"
@@ -88,8 +89,13 @@ TEST_CASE("a one-pass maximum and sum treats infinities and NaN as two passes do
 }
 
 TEST_CASE("one kernel reduces rows and columns at once") {
-  const auto [rows, columns, dtype] = GENERATE(table<int64_t, int64_t, DType>(
-      {{203, 40, DType::F32}, {131, 768, DType::BF16}, {70, 4096, DType::F32}}));
+  const auto [rows, columns, dtype] = GENERATE(table<int64_t, int64_t, DType>({{203, 40, DType::F32},
+                                                                               {131, 768, DType::BF16},
+                                                                               {70, 4096, DType::F32},
+                                                                               {517, 301, DType::BF16},
+                                                                               {261, 1030, DType::F32},
+                                                                               {259, 8200, DType::F32},
+                                                                               {263, 16387, DType::BF16}}));
   INFO(rows << " x " << columns);
   Dice dice(rows);
   TestGraph t;
@@ -101,10 +107,32 @@ TEST_CASE("one kernel reduces rows and columns at once") {
   t.output(t.b.reduce(Combine::Max, dy, {0}));
   check_on_both_targets(t);
   for (const Target target : kTargets) {
+    if (target == Target::Cpu && columns > longest_row_with_many_column_sums(target, 0)) continue;
     const Graph legal = legal_graph(t.graph, target);
     const StepPlan step = StepPlanner(legal, target).plan(saving_everything(legal));
     CHECK(std::ranges::count_if(
               step.tasks, [&](const Task& task) { return task.bytes_read >= t.b.type(x).bytes(); }) == 1);
+  }
+}
+
+TEST_CASE("a column sum has the same bits alone and beside row sums") {
+  const auto [rows, columns, dtype] = GENERATE(table<int64_t, int64_t, DType>({{1003, 24, DType::F32},
+                                                                               {300, 64, DType::BF16},
+                                                                               {131, 768, DType::BF16},
+                                                                               {517, 301, DType::F32},
+                                                                               {259, 8201, DType::F32}}));
+  INFO(rows << " x " << columns);
+  Dice dice(rows);
+  TestGraph t;
+  const ValueId x = t.input(dice.tensor({dtype, {rows, columns}}, -1, 1));
+  t.output(t.b.reduce(Combine::Sum, x, {0}, DType::F32));
+  const Graph alone = t.graph;
+  t.output(t.b.map(Fn::Sub, {x, t.b.reduce(Combine::Sum, x, {1})}));
+  for (const Target target : kTargets) {
+    INFO("on " << place_of(target));
+    NamedTensors fused = run_on(target, t.graph, t.inputs);
+    fused.erase("y1");
+    CHECK_THAT(difference(run_on(target, alone, t.inputs), fused), Catch::Matchers::Equals(""));
   }
 }
 
@@ -122,12 +150,28 @@ TEST_CASE("long reductions are split, evenly or not") {
 TEST_CASE("a transpose goes through tiles, ragged ones too") {
   Dice dice(2);
   TestGraph t;
-  const DType dtype = GENERATE(DType::BF16, DType::F64);
-  const ValueId x = t.input(dice.tensor({dtype, {3, 45, 70}}, -1, 1)),
-                y = t.input(dice.tensor({dtype, {3, 70, 45}}, -1, 1));
+  const DType dtype = GENERATE(DType::BF16, DType::F32, DType::F64);
+  const auto [batch, rows, columns] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{3, 45, 70}, {2, 96, 48}, {1, 150, 203}}));
+  INFO(batch << " x " << rows << " x " << columns << " of " << name_of(dtype));
+  const ValueId x = t.input(dice.tensor({dtype, {batch, rows, columns}}, -1, 1)),
+                y = t.input(dice.tensor({dtype, {batch, columns, rows}}, -1, 1));
   t.output(t.b.map(Fn::Add, {t.b.transpose(x), y}));
   check_on_both_targets(t);
   for (const Target target : kTargets) CHECK(kernels_with(t.graph, target, "transpose") == 1);
+}
+
+TEST_CASE("lanes that read a short stretch out of order stay inside their tensor") {
+  const DType dtype = GENERATE(DType::BF16, DType::F32);
+  const int64_t side = GENERATE(2, 3, 4, 8);
+  INFO(side << " x " << side << " of " << name_of(dtype));
+  Dice dice(side);
+  TestGraph t;
+  const ValueId x = t.input(dice.tensor({dtype, {37, side, side}}, -1, 1));
+  t.output(t.b.map(Fn::Sub, {t.b.transpose(x), x}));
+  t.output(t.b.reduce(Combine::Sum, x, {2}));
+  t.output(t.b.map(Fn::Neg, {t.b.slice(x, 2, side - 1, side, -1)}));
+  check_on_both_targets(t);
 }
 
 TEST_CASE("an embedding's gradient adds its rows in order") {

@@ -36,6 +36,14 @@ TEST_CASE("a layer norm reads and writes each tensor once in each pass") {
   }
 }
 
+TEST_CASE("a layer norm's backward is one launch over its rows, and one for each level of both column sums") {
+  for (const int64_t columns : {64, 768, 1031, 50257}) {
+    INFO(columns << " columns");
+    const StepPlan step = plan_for(layer_norm_step(256, columns, "bf16"), Target::Cuda).step;
+    CHECK(std::ranges::count(step.tasks, Pass::Backward, &Task::pass) == 2);
+  }
+}
+
 TEST_CASE("cross-entropy reads the logits once in each pass, and its gradient takes their place") {
   for (const bool shifted : {false, true}) {
     INFO("shifted " << shifted);

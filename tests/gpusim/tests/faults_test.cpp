@@ -44,6 +44,7 @@ TEST_CASE("accesses out of bounds are caught") {
   constexpr CUresult kStatus = CUDA_ERROR_ILLEGAL_ADDRESS;
   check_all({
       {"ld.global.b32 %r0, [%at+128];"},
+      {"prefetch.global.L2 [%at+4096];"},
       {"ld.global.b32 %r0, [%at+132];", {}, "out-of-bounds read of 4 bytes at offset 256", kStatus},
       {"ld.b32 %r0, [%at+-4];", {}, "offset -4", kStatus},
       {"mov.b64 %rd0, 0; st.global.b32 [%rd0], %t;", {}, "not device memory", kStatus},
