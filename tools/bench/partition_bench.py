@@ -5,6 +5,7 @@ it plans each, and ten copies of each side by side.
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 import sys
@@ -139,26 +140,31 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 
-def measure(program: Path, graph: Json, repeats: int) -> dict[str, Run]:
-    """The fastest of `repeats` runs in each mode. The budgets lie well inside what can be met."""
+def modes_of(program: Path, graph: Path) -> dict[str, list[str]]:
+    """The options of each mode. The budgets lie well inside what can be met."""
+    default, lowest = partition(program, graph).plan, partition(program, graph, "--peak-memory", "min").plan
+    saved, peak = ((default[key] + 2 * lowest[key]) // 3 for key in ("saved_bytes", "peak_bytes"))
+    return {
+        "default": [],
+        "--saved-bytes": ["--saved-bytes", str(saved)],
+        "--peak-memory": ["--peak-memory", str(peak)],
+    }
+
+
+def measure(program: Path, graphs: list[Json], repeats: int) -> list[dict[str, Run]]:
+    """Each graph's median run in each mode. The graphs take turns, so that a slow minute slows them alike."""
+    runs: list[dict[str, list[Run]]] = [{mode: [] for mode in MOST_SECONDS} for _ in graphs]
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "graph.json")
-        path.write_text(json.dumps(graph, separators=(",", ":")))
-        default, lowest = partition(program, path).plan, partition(program, path, "--peak-memory", "min").plan
-        modes = {
-            "default": [],
-            "--saved-bytes": [
-                "--saved-bytes",
-                str((default["saved_bytes"] + 2 * lowest["saved_bytes"]) // 3),
-            ],
-            "--peak-memory": ["--peak-memory", str((default["peak_bytes"] + 2 * lowest["peak_bytes"]) // 3)],
-        }
-        return {
-            mode: min(
-                (partition(program, path, *options) for _ in range(repeats)), key=lambda run: run.seconds
-            )
-            for mode, options in modes.items()
-        }
+        paths = [Path(folder, f"{number}.json") for number in range(len(graphs))]
+        for path, graph in zip(paths, graphs, strict=True):
+            path.write_text(json.dumps(graph, separators=(",", ":")))
+        options = [modes_of(program, path) for path in paths]
+        for mode, _, number in itertools.product(MOST_SECONDS, range(repeats), range(len(graphs))):
+            runs[number][mode].append(partition(program, paths[number], *options[number][mode]))
+    return [
+        {mode: sorted(tries, key=lambda run: run.seconds)[repeats // 2] for mode, tries in modes.items()}
+        for modes in runs
+    ]
 
 
 def report(name: str, small: dict[str, Run], large: dict[str, Run]) -> bool:
@@ -180,12 +186,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", type=Path)
     parser.add_argument("--cutline", type=Path, default=ROOT / "build/bin/cutline")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
 
     def holds(name: str, small: Json, large: Json) -> bool:
-        runs = [measure(arguments.cutline, graph, arguments.repeats) for graph in (small, large)]
-        return report(name, *runs)
+        return report(name, *measure(arguments.cutline, [small, large], arguments.repeats))
 
     if not arguments.graphs:
         return not holds(f"{LAYERS}-layer decoder", Decoder(LAYERS).graph(), Decoder(SCALE * LAYERS).graph())
