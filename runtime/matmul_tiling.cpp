@@ -63,6 +63,9 @@ MatmulTiling tile_matmul(const MatmulSize& size) {
   for (resize(rows, columns); worth_splitting(tiling, size.depth); resize(rows, columns)) {
     (tiling.rows >= tiling.columns ? rows : columns) /= 2;
   }
+  constexpr int64_t kGrainMultiplyAdds = 1 << 18;
+  tiling.grain = ceil_div(kGrainMultiplyAdds, tiling.rows * tiling.columns *
+                                                  std::clamp<int64_t>(size.depth, 1, kGrainMultiplyAdds));
   tiling.depth = widened ? even_piece(size.depth, 256) : size.depth;
   if (widened) {
     const int64_t floats = (tiling.rows + tiling.columns) * tiling.depth + tiling.rows * tiling.columns;

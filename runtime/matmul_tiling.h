@@ -11,6 +11,8 @@ struct MatmulTiling {
   int64_t rows = 0, columns = 0, depth = 0;
   // The tiles of one matrix.
   int64_t row_tiles = 0, column_tiles = 0;
+  // Tiny tiles go to a thread this many at a time.
+  int64_t grain = 1;
   // The workspace that one thread needs: a piece of each operand and a tile of sums, in f32.
   int64_t scratch_bytes = 0;
 };

@@ -118,11 +118,7 @@ void cpu_matmul(const MatmulCall& call, int threads) {
   const MatmulSize& size = call.size;
   const MatmulTiling tiling = tile_matmul(size);
   const int64_t count = size.batch * tiling.row_tiles * tiling.column_tiles;
-  // Tiny matrices go to a thread several at a time.
-  constexpr int64_t kGrainMultiplyAdds = 1 << 17;
-  const int64_t grain =
-      ceil_div(kGrainMultiplyAdds, tiling.rows * tiling.columns * std::min(size.depth, kGrainMultiplyAdds));
-  int64_t workers = std::min({int64_t{threads}, ceil_div(count, grain), kMostCallers});
+  int64_t workers = std::min({int64_t{threads}, ceil_div(count, tiling.grain), kMostCallers});
   if (tiling.scratch_bytes > 0)
     workers = std::min(workers, std::ssize(call.workspace) / tiling.scratch_bytes);
   ensure(workers > 0, "a matmul's workspace is too small");
@@ -132,7 +128,7 @@ void cpu_matmul(const MatmulCall& call, int threads) {
     const SerialBlas serial(blas());
     auto* scratch =
         reinterpret_cast<float*>(call.workspace.data() + omp_get_thread_num() * tiling.scratch_bytes);
-#pragma omp for schedule(dynamic, grain) nowait
+#pragma omp for schedule(dynamic, tiling.grain) nowait
     for (int64_t index = 0; index < count; ++index) {
       const Window tile = tile_at(size, tiling, index);
       if (is_half(size.operands)) {

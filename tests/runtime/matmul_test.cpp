@@ -2,7 +2,9 @@
 #include <cstring>
 #include <random>
 
+#include "cutline/runtime/cpu/avx512_matmul.h"
 #include "cutline/runtime/cuda/cuda_host.h"
+#include "cutline/runtime/executor.h"
 #include "cutline/runtime/half_arrays.h"
 #include "cutline/runtime/standalone/cpu_host.h"
 #include "cutline/runtime/standalone/run_step.h"
@@ -117,6 +119,49 @@ TEST_CASE("matmuls of several tiles keep f32 sums over the whole depth") {
   const auto [operands, result] = GENERATE(type_pairs());
   check_case(Target::Cpu, {{530, 70, 600, operands}, result, false, true, true, true, 3});
   check_case(Target::Cpu, {{70, 530, 300, operands, 2}, result, true, false});
+}
+
+TEST_CASE("the AVX-512 matmul at every edge of its blocks") {
+  struct Avx512Host : CpuHost {
+    void matmul(const MatmulCall& call) override {
+      const MatmulTiling tiling = tile_matmul(call.size);
+      for (int64_t index = 0; index < call.size.batch * tiling.row_tiles * tiling.column_tiles; ++index)
+        tiles::multiply_with_avx512(call, tiles::tile_at(call.size, tiling, index));
+    }
+  };
+  if (!tiles::has_avx512_matmul()) {
+    WARN("this processor has no AVX-512");
+    return;
+  }
+  for (const auto [rows, columns, depth] :
+       {std::array{1, 1, 1}, {7, 16, 15}, {8, 17, 16}, {13, 49, 33}, {10, 290, 270}, {530, 70, 20}}) {
+    for (int flags = 0; flags < 32; ++flags) {
+      CAPTURE(rows, columns, depth, flags);
+      const auto flag = [&](int bit) { return (flags >> bit & 1) != 0; };
+      const Program program = program_of(Target::Cpu, {{rows, columns, depth, DType::F32, flag(2) ? 1 : 2},
+                                                       DType::F32,
+                                                       flag(0),
+                                                       flag(1),
+                                                       flag(2),
+                                                       flag(3),
+                                                       flag(4)});
+      // The gaps between rows are compared too.
+      const auto result_on = [&](Host&& host) {
+        std::vector<Memory> buffers;
+        std::vector<Tensor> contents;
+        for (const int64_t bytes : program.buffer_bytes) {
+          const Tensor& tensor = contents.emplace_back(TensorType{DType::F32, {bytes / 4}});
+          auto* const floats = reinterpret_cast<float*>(tensor.data());
+          std::minstd_rand random(bytes);
+          std::generate_n(floats, bytes / 4, [&] { return static_cast<float>(random() % 9) - 3; });
+          buffers.emplace_back(Memory(), tensor.data());
+        }
+        Executor(program).forward(host, buffers, 0);
+        return values_of(contents[2]);
+      };
+      CHECK((result_on(Avx512Host()) == result_on(CpuHost())));
+    }
+  }
 }
 
 TEST_CASE("large batches of small matrices") {

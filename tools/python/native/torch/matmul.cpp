@@ -3,11 +3,43 @@
 #include <algorithm>
 #include <atomic>
 
+#include "cutline/runtime/cpu/avx512_matmul.h"
 #include "cutline/runtime/error.h"
-#include "cutline/runtime/matmul_tiles.h"
 #include "cutline/tools/python/native/torch/tensor.h"
 
 namespace cutline::torch {
+namespace {
+
+bool is_thin(const MatmulSize& size) { return std::min({size.rows, size.columns, size.depth}) < 32; }
+
+// MKL keeps its AVX-512 kernels for Intel's processors. Below these sizes most of a block of sums is idle.
+bool outruns_blas([[maybe_unused]] const MatmulSize& size) {
+#ifdef __x86_64__
+  return size.operands == DType::F32 && size.rows >= 4 && size.columns >= 8 && size.depth > 0 &&
+         tiles::has_avx512_matmul() && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+// Where a few deep tiles do not, BLAS can still split the depth.
+bool keeps_threads_busy(const MatmulSize& size, const MatmulTiling& tiling) {
+  return tiling.grain > 1 || size.batch * tiling.row_tiles * tiling.column_tiles >= thread_count();
+}
+
+void for_each_tile(const MatmulSize& size, const MatmulTiling& tiling, int64_t most_workers,
+                   const std::function<void(const tiles::Window&, int64_t worker)>& visit) {
+  const int64_t count = size.batch * tiling.row_tiles * tiling.column_tiles;
+  std::atomic<int64_t> next = 0;
+  on_threads(std::min(most_workers, ceil_div(count, tiling.grain)), [&](int64_t worker) {
+    for (int64_t begin = 0; (begin = next.fetch_add(tiling.grain)) < count;) {
+      for (int64_t index = begin; index < std::min(count, begin + tiling.grain); ++index)
+        visit(tiles::tile_at(size, tiling, index), worker);
+    }
+  });
+}
+
+}  // namespace
 
 void multiply(const MatmulCall& call, Device device) {
   const auto& [rows, columns, depth, dtype, batch] = call.size;
@@ -38,23 +70,22 @@ void multiply(const MatmulCall& call, Device device) {
 void multiply_on_cpu(const MatmulCall& call, Device device) {
   using namespace tiles;
   const MatmulTiling tiling = tile_matmul(call.size);
-  const int64_t count = tiling.row_tiles * tiling.column_tiles;
-  const bool is_thin = std::min({call.size.rows, call.size.columns, call.size.depth}) < 32;
-  if (call.size.batch > 1 || call.lhs.transposed || is_thin || count < 2 * thread_count())
+  if (outruns_blas(call.size) && keeps_threads_busy(call.size, tiling)) {
+    return for_each_tile(call.size, tiling, thread_count(),
+                         [&](const Window& tile, int64_t /*worker*/) { multiply_with_avx512(call, tile); });
+  }
+  if (call.size.batch > 1 || call.lhs.transposed || is_thin(call.size) ||
+      tiling.row_tiles * tiling.column_tiles < 2 * thread_count())
     return multiply(call, device);
-  std::atomic<int64_t> next = 0;
-  on_threads(count, [&](int64_t /*worker*/) {
-    for (int64_t index = next++; index < count; index = next++) {
-      const Window tile = tile_at(call.size, tiling, index);
-      MatmulCall part = call;
-      part.size.rows = tile.rows;
-      part.size.columns = tile.columns;
-      part.lhs = corner(call.lhs, call.result_type, {0, tile.row, 0});
-      part.rhs = corner(call.rhs, call.result_type, {0, 0, tile.column});
-      part.result = corner(call.result, call.result_type, tile);
-      if (call.bias) part.bias += tile.column * size_of(call.result_type);
-      multiply(part, device);
-    }
+  for_each_tile(call.size, tiling, thread_count(), [&](const Window& tile, int64_t /*worker*/) {
+    MatmulCall part = call;
+    part.size.rows = tile.rows;
+    part.size.columns = tile.columns;
+    part.lhs = corner(call.lhs, call.result_type, {0, tile.row, 0});
+    part.rhs = corner(call.rhs, call.result_type, {0, 0, tile.column});
+    part.result = corner(call.result, call.result_type, tile);
+    if (call.bias) part.bias += tile.column * size_of(call.result_type);
+    multiply(part, device);
   });
 }
 
@@ -62,22 +93,20 @@ void multiply_widened(const MatmulCall& call, Device device) {
   using namespace tiles;
   const FloatProduct product = [device](const Window& tile, int64_t depth, const Matrix& lhs,
                                         const Matrix& rhs, bool add, const Matrix& sums) {
-    multiply({.size = {tile.rows, tile.columns, depth, DType::F32},
-              .lhs = lhs,
-              .rhs = rhs,
-              .result = sums,
-              .accumulate = add},
-             device);
+    const MatmulCall part{.size = {tile.rows, tile.columns, depth, DType::F32},
+                          .lhs = lhs,
+                          .rhs = rhs,
+                          .result = sums,
+                          .accumulate = add};
+    if (!outruns_blas(part.size)) return multiply(part, device);
+    multiply_with_avx512(part, {.rows = tile.rows, .columns = tile.columns});
   };
   const MatmulTiling tiling = tile_matmul(call.size);
-  const int64_t count = call.size.batch * tiling.row_tiles * tiling.column_tiles;
   const int64_t room = std::ssize(call.workspace) / tiling.scratch_bytes;
   ensure(room > 0, "a matmul's workspace is too small");
-  std::atomic<int64_t> next = 0;
-  on_threads(std::min(room, count), [&](int64_t worker) {
+  for_each_tile(call.size, tiling, room, [&](const Window& tile, int64_t worker) {
     auto* const scratch = reinterpret_cast<float*>(call.workspace.data() + worker * tiling.scratch_bytes);
-    for (int64_t index = next++; index < count; index = next++)
-      multiply_half_tile(call, tile_at(call.size, tiling, index), tiling, scratch, product);
+    multiply_half_tile(call, tile, tiling, scratch, product);
   });
 }
 

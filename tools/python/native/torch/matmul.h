@@ -1,4 +1,4 @@
-// Matmuls by PyTorch's own kernels, so that its BLAS, its threads and its precision settings apply.
+// Matmuls on PyTorch's threads and by its own kernels, but for f32 on processors where its BLAS is slow.
 #pragma once
 
 #include "cutline/runtime/host.h"
