@@ -60,7 +60,8 @@ Built build_with_best_lanes(Target target, Geometry geometry, const KernelFiller
   // A thread that moves its lanes with several instructions spoils the warp's coalescing.
   if (target == Target::Cpu || useful_gpu_lanes(built.bound.kernel) >= geometry.lanes) return built;
   geometry.lanes = useful_gpu_lanes(built.bound.kernel);
-  geometry.skewed &= geometry.lanes > 1;
+  // Rows that narrower vectors divide are aligned already.
+  geometry.skewed &= geometry.columns % geometry.lanes != 0;
   return build(target, geometry, fill);
 }
 

@@ -1,5 +1,6 @@
 // Each skeleton at the sizes where its loops change shape, against the interpreter.
 #include <cmath>
+#include <regex>
 
 #include "cutline/compiler/ir/kernel_limits.h"
 #include "cutline/passes/step_plan.h"
@@ -64,6 +65,47 @@ TEST_CASE("a map over odd rows takes a value for each row and one for each colum
   const ValueId x = input({rows, columns}), scale = input({rows, 1});
   t.output(t.b.map(Fn::Add, {t.b.map(Fn::Mul, {x, scale}), input({columns})}));
   check_on_both_targets(t);
+}
+
+TEST_CASE("rows of every alignment are mapped and summed, whatever lanes the graph's narrowest type allows") {
+  const int64_t columns = GENERATE(257, 258, 260, 264, 1020);
+  const auto [dtype, other] = GENERATE(table<DType, DType>({{DType::BF16, DType::BF16},
+                                                            {DType::F32, DType::F32},
+                                                            {DType::F32, DType::BF16},
+                                                            {DType::F64, DType::F32},
+                                                            {DType::F64, DType::BF16}}));
+  INFO(columns << " columns of " << name_of(dtype) << " beside " << name_of(other));
+  Dice dice(columns);
+  TestGraph t;
+  const auto input = [&](const Shape& shape) { return t.input(dice.tensor({dtype, shape}, -1, 1)); };
+  t.output(t.b.reduce(Combine::Sum, input({261, columns}), {0}));
+  t.output(t.b.map(Fn::Add, {t.b.map(Fn::Mul, {input({9, columns}), input({9, 1})}), input({columns})}));
+  const ValueId x = input({259, columns});
+  t.output(t.b.map(Fn::Sub, {x, t.b.reduce(Combine::Max, x, {1})}));
+  t.output(t.b.reduce(Combine::Sum, x, {0}));
+  t.output(t.b.map(Fn::Neg, {t.input(dice.tensor({other, {8}}, -1, 1))}));
+  check_on_both_targets(t);
+}
+
+TEST_CASE("many wide column sums fit the shared memory of every GPU") {
+  Dice dice(7);
+  TestGraph t;
+  const ValueId x = t.input(dice.tensor({DType::F64, {512, 1020}}, -1, 1));
+  const ValueId centred = t.b.map(Fn::Sub, {x, t.b.reduce(Combine::Sum, x, {1})});
+  for (const ValueId summed : {x, centred}) {
+    for (const Combine combine : {Combine::Sum, Combine::Max}) t.output(t.b.reduce(combine, summed, {0}));
+  }
+  t.output(t.b.map(Fn::Neg, {t.input(dice.tensor({DType::BF16, {8}}, -1, 1))}));
+  check_on_both_targets(t);
+  const Graph legal = legal_graph(t.graph, Target::Cuda);
+  const Program program = compile_for(legal, saving_everything(legal), Target::Cuda);
+  for (const KernelCode& kernel : program.kernels) {
+    const std::regex declaration(R"(\.shared [^;]*\.b8 \w+\[(\d+)\])");
+    int64_t bytes = kernel.shared_bytes;
+    for (std::sregex_iterator at(kernel.ptx.begin(), kernel.ptx.end(), declaration), end; at != end; ++at)
+      bytes += std::stoll((*at)[1]);
+    CHECK(bytes <= 99 << 10);
+  }
 }
 
 TEST_CASE("a one-pass maximum and sum treats infinities and NaN as two passes do") {

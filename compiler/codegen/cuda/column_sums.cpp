@@ -14,17 +14,18 @@ constexpr int kPieceBytes = 16;
 
 }  // namespace
 
-ColumnSums::ColumnSums(const Body& body, int turns, int block_threads, Val thread)
+ColumnSums::ColumnSums(const Body& body, int turns, int ways, int block_threads, Val thread)
     : body_(body),
       code_(body.code()),
       block_threads_(block_threads),
       thread_(thread),
       sums_(sweeps_of(body.kernel()).back().accumulations) {
   const bool crowded = turns * body.geometry().lanes > kMostElementsInRegisters;
+  const int64_t room = kMostSharedBytes - (ways > 1 ? widest_slot_bytes() : 0);
   int64_t carried = 0;
   for (int turn = 0; turn < turns; ++turn) {
     for (const InstrId sum : sums_) {
-      const bool is_shared = crowded && shared_bytes_ + slot_bytes(sum) <= kMostSharedBytes;
+      const bool is_shared = crowded && shared_bytes_ + slot_bytes(sum) <= room;
       slots_.push_back({sum, is_shared ? shared_bytes_ : carried++, is_shared});
       if (is_shared) shared_bytes_ += slot_bytes(sum);
     }
@@ -77,6 +78,12 @@ int64_t ColumnSums::slot_bytes(InstrId sum) const {
   return int64_t{block_threads_} * body_.geometry().lanes * size_of(type_of(sum));
 }
 
+int64_t ColumnSums::widest_slot_bytes() const {
+  int64_t bytes = 0;
+  for (const InstrId sum : sums_) bytes = std::max(bytes, slot_bytes(sum));
+  return bytes;
+}
+
 Val ColumnSums::piece_address(Val area, int64_t offset, int piece, int piece_bytes, Val thread) const {
   return code_.element_pointer(
       area, code_.getI8Type(),
@@ -115,9 +122,7 @@ Val ColumnSums::join(InstrId sum, Val own, const Way& way) {
   if (meeting_place_) {
     barrier(code_);
   } else {
-    int64_t bytes = 0;
-    for (const InstrId each : sums_) bytes = std::max(bytes, slot_bytes(each));
-    meeting_place_ = code_.global("ways", bytes, kSharedMemory);
+    meeting_place_ = code_.global("ways", widest_slot_bytes(), kSharedMemory);
   }
   store_shared(meeting_place_, 0, sum, own);
   barrier(code_);

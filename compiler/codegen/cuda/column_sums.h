@@ -9,7 +9,7 @@ namespace cutline::codegen {
 // those that are in registers. A thread with many elements keeps as many as it can in shared memory.
 class ColumnSums {
  public:
-  ColumnSums(const Body& body, int turns, int block_threads, Val thread);
+  ColumnSums(const Body& body, int turns, int ways, int block_threads, Val thread);
 
   Vals start() const;
   // Evaluates the given accumulations for the scope's row, and keeps their new values.
@@ -39,6 +39,7 @@ class ColumnSums {
   Val value_of(const Slot& slot, const Vals& carried) const;
   DType type_of(InstrId sum) const { return body_.kernel().instrs[sum].type; }
   int64_t slot_bytes(InstrId sum) const;
+  int64_t widest_slot_bytes() const;
   Val piece_address(Val area, int64_t offset, int piece, int piece_bytes, Val thread) const;
   void store_shared(Val area, int64_t offset, InstrId sum, Val value) const;
   Val load_shared(Val area, int64_t offset, InstrId sum, Val thread) const;

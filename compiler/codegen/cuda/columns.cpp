@@ -44,7 +44,7 @@ Grid emit_columns(const Body& body) {
     const Val first = body.first_row(group.group), end = body.end_row(first);
     group.row = first + way * geometry.row_stride;
     Scope columns = body.at_vector(group, place % geometry.vectors(), true);
-    ColumnSums sums(body, 1, width * ways, thread);
+    ColumnSums sums(body, 1, ways, width * ways, thread);
     const Vals carried = visit_rows(body, sums, columns, active ? select(active, end, first) : end,
                                     ways * geometry.row_stride);
     columns.active = active;

@@ -47,7 +47,7 @@ class RowLoops {
         sweeps_(sweeps_of(kernel_)),
         team_(team_for(kernel_, has_clusters)),
         thread_(thread_in_block(code_, body.index(0).type())),
-        sums_(body, team_.held, team_.block_threads(), thread_) {}
+        sums_(body, team_.held, team_.ways, team_.block_threads(), thread_) {}
 
   Grid emit() {
     const Val block = block_in_grid(code_, thread_.type());
