@@ -62,6 +62,7 @@ class Modules {
 
   ~Modules() {
     const ContextScope scope(gpu_, std::nothrow);
+    const std::scoped_lock lock(capture_mutex());
     // Their kernels may still be queued.
     warn_on_failure(gpu_.cuda().cuCtxSynchronize(), "finish the last pass");
     for (CUmodule module : modules_) warn_on_failure(gpu_.cuda().cuModuleUnload(module), "unload a kernel");

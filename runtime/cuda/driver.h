@@ -1,6 +1,8 @@
 // The CUDA driver API, opened at first use. Only the runtime's own CUDA files include this.
 #pragma once
 
+#include <mutex>
+
 #include <cuda.h>
 
 #include "cutline/runtime/cuda/gpu.h"
@@ -60,6 +62,9 @@ void check_cuda(CUresult status, std::string_view action);
 // For destructors, which cannot throw. The failure goes to standard error, unless the process is ending or an
 // error is already on its way up.
 void warn_on_failure(CUresult status, const char* action) noexcept;
+
+// Waiting for a whole context spoils any stream capture that is under way in it, so each holds this.
+std::mutex& capture_mutex();
 
 inline CUdeviceptr device_pointer(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 

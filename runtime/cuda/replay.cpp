@@ -82,6 +82,7 @@ class Recorder final : public CudaHost {
       status = driver().cuStreamEndCapture(captured, &graph);
       return owned(gpu, graph, driver().cuGraphDestroy);
     };
+    const std::scoped_lock lock(capture_mutex());
     // Relaxed, since cuBLASLt loads its kernels at first use, and other threads go on with their own work.
     check_cuda(driver().cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED),
                "start to record a pass");

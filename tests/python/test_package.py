@@ -134,6 +134,19 @@ def test_example_needs_no_pytorch(with_simulator):
     assert "loss 1.098612" in run_python("-c", script, env=with_simulator)
 
 
+def test_a_recording_replays_on_each_new_batch(square, with_simulator):
+    script = Path(__file__).with_name("recorded_square.py")
+    assert json.loads(run_python(script, input=square.to_json(), env=with_simulator)) == [
+        {"y": [12] * 8, "grad.x": [[4] * 3] * 8, "count": [1, 1]},
+        {"y": [27] * 8, "grad.x": [[6] * 3] * 8, "count": [2, 2]},
+    ]
+
+
+def test_a_cpu_step_cannot_be_recorded(square):
+    with pytest.raises(cutline.UserError, match="compiled for cuda"):
+        cutline.compile(square).record(inputs())
+
+
 def test_signatures_stay():
     """These are promised to users. Add to them; change none."""
     promised = {
@@ -149,6 +162,8 @@ def test_signatures_stay():
         cutline.Step.forward: "self inputs seed",
         cutline.Step.backward: "self tape tangents",
         cutline.Step.run: "self inputs seed",
+        cutline.Step.record: "self inputs",
+        cutline.Recording.forward: "self seed",
     }
     assert {function: " ".join(inspect.signature(function).parameters) for function in promised} == promised
     assert {"saved", "recomputed", "saved_bytes", "peak_bytes", "summary", "forward", "backward"} <= {

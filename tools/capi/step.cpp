@@ -70,6 +70,7 @@ class StepRunner::Stage {
   }
 
   Host& host() { return gpu_ ? static_cast<Host&>(*gpu_) : cpu_; }
+  int device() const { return device_; }
 
   std::vector<Memory> place_all(const NamedArrays& given, Pass pass) {
     check_names(program_, given, pass);
@@ -166,6 +167,29 @@ NamedArrays StepRunner::backward(Tape& tape, const NamedArrays& tangents) const 
   tape.program = nullptr;
   const PassResult result = executor_.backward(stage_->host(), buffers, std::move(tape.saved), tape.seed);
   return stage_->fetch_all(program_.gradients, result.results, tape.device);
+}
+
+Recording StepRunner::record(const NamedArrays& inputs) const {
+  if (program_.target != Target::Cuda)
+    throw UserError("only a step that was compiled for cuda can be recorded");
+  NamedArrays early = inputs, tangents;
+  for (const Input& input : program_.inputs) {
+    if (belongs_to(input, Pass::Backward)) tangents.insert(early.extract(input.name));
+  }
+  std::vector<Memory> buffers = stage_->place_all(early, Pass::Forward);
+  const std::vector<Memory> late = stage_->place_all(tangents, Pass::Backward);
+
+  const int device = stage_->device();
+  Recording recording;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const Input& input = program_.inputs[i];
+    if (late[i]) buffers[i] = late[i];
+    recording.inputs.emplace(input.name, stage_->fetch(input.tensor, buffers[i], device));
+  }
+  recording.replay = std::make_unique<Replay>(program_, std::move(buffers), device);
+  recording.outputs = stage_->fetch_all(program_.outputs, recording.replay->outputs(), device);
+  recording.gradients = stage_->fetch_all(program_.gradients, recording.replay->gradients(), device);
+  return recording;
 }
 
 }  // namespace cutline

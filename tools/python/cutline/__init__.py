@@ -10,7 +10,7 @@ from cutline import _core
 from cutline.errors import BudgetError, Error, InternalError, MachineError, UserError
 from cutline.graph import Graph
 from cutline.plan import CutOptions, Plan, partition
-from cutline.step import Step, Tape, TensorSpec, compile
+from cutline.step import Recording, Step, Tape, TensorSpec, compile
 
 __version__: str = _core.version
 
@@ -22,6 +22,7 @@ __all__ = [
     "InternalError",
     "MachineError",
     "Plan",
+    "Recording",
     "Step",
     "Tape",
     "TensorSpec",

@@ -35,6 +35,37 @@ def _after_their_writers(arrays: Mapping[str, Any]) -> dict[str, object]:
     }
 
 
+def _checked_seed(seed: int) -> int:
+    if not 0 <= seed < 2**64:
+        raise UserError(f"the seed must be from 0 to 2^64 - 1, not {seed}")
+    return seed
+
+
+class Recording:
+    """A step as two CUDA graphs, for one thread at a time. A pass is one launch on the default stream.
+
+    Every pass uses the same arrays on the GPU: write each batch into `inputs`, which has the tangents too.
+    """
+
+    def __init__(self, native: _core.Recording) -> None:
+        self._native = native
+        self.inputs = native.inputs()
+        self.outputs = native.outputs()
+        self.gradients = native.gradients()
+
+    def forward(self, *, seed: int = 0) -> None:
+        """Queues the pass, which overwrites `outputs` and `gradients`."""
+        self._native.forward(_checked_seed(seed))
+
+    def backward(self) -> None:
+        """Queues the pass. Each forward allows one."""
+        self._native.backward()
+
+    def wait(self) -> None:
+        """Waits for the GPU, and raises for a bad index in any pass since the last wait."""
+        self._native.wait()
+
+
 class Step:
     """Kernels for a forward and a backward pass. Any number of threads may share one.
 
@@ -77,9 +108,7 @@ class Step:
 
     def forward(self, inputs: Mapping[str, object], *, seed: int = 0) -> tuple[dict[str, Any], Tape]:
         """The outputs, and what backward needs. Inputs that the graph updates are overwritten."""
-        if not 0 <= seed < 2**64:
-            raise UserError(f"the seed must be from 0 to 2^64 - 1, not {seed}")
-        return self._runner.forward(_after_their_writers(inputs), seed)
+        return self._runner.forward(_after_their_writers(inputs), _checked_seed(seed))
 
     def backward(self, tape: Tape, tangents: Mapping[str, object] | None = None) -> dict[str, Any]:
         """The gradients, by the names of their inputs. A tape serves once."""
@@ -91,6 +120,10 @@ class Step:
         outputs, tape = self.forward({name: x for name, x in inputs.items() if name not in late}, seed=seed)
         gradients = self.backward(tape, {name: x for name, x in inputs.items() if name in late})
         return outputs | {f"grad.{name}": gradient for name, gradient in gradients.items()}
+
+    def record(self, inputs: Mapping[str, object]) -> Recording:
+        """Records a CUDA step on these inputs and tangents. Any in host memory are copied to the GPU once."""
+        return Recording(self._runner.record(_after_their_writers(inputs)))
 
     @cached_property
     def _runner(self) -> _core.StepRunner:

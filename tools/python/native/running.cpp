@@ -84,6 +84,22 @@ nb::dict backward(const StepRunner& step, Tape& shared, const nb::dict& given) {
   return export_arrays(gradients);
 }
 
+Recording record(const StepRunner& step, const nb::dict& given) {
+  const NamedArrays inputs = import_arrays(given);
+  const nb::gil_scoped_release unlocked;
+  return step.record(inputs);
+}
+
+void bind_recording(nb::module_& module) {
+  nb::class_<Recording>(module, "Recording")
+      .def("inputs", [](const Recording& it) { return export_arrays(it.inputs); })
+      .def("outputs", [](const Recording& it) { return export_arrays(it.outputs); })
+      .def("gradients", [](const Recording& it) { return export_arrays(it.gradients); })
+      .def("forward", [](Recording& it, uint64_t seed) { it.replay->forward(seed); })
+      .def("backward", [](Recording& it) { it.replay->backward(); })
+      .def("wait", [](Recording& it) { it.replay->wait(); }, WithoutGil());
+}
+
 void bind_program(nb::module_& module) {
   nb::class_<TensorRef>(module, "TensorRef")
       .def_prop_ro("dtype", [](const TensorRef& tensor) { return std::string(name_of(tensor.type.dtype)); })
@@ -115,11 +131,13 @@ void bind_program(nb::module_& module) {
 
 void bind_running(nb::module_& module) {
   bind_program(module);
+  bind_recording(module);
   const nb::class_<Tape> tape(module, "Tape");
   nb::class_<StepRunner>(module, "StepRunner")
       .def(nb::init<Program, int>())
       .def("forward", &forward)
-      .def("backward", &backward);
+      .def("backward", &backward)
+      .def("record", &record, nb::keep_alive<0, 1>());
 }
 
 }  // namespace cutline::python

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cutline/runtime/cuda/replay.h"
 #include "cutline/runtime/executor.h"
 
 namespace cutline {
@@ -44,6 +45,12 @@ struct ForwardResult {
   Tape tape;
 };
 
+// A replay, and the arrays on the GPU that each of its passes reads and writes.
+struct Recording {
+  std::unique_ptr<Replay> replay;
+  NamedArrays inputs, outputs, gradients;
+};
+
 // A program with its kernels loaded. Any number of threads may use one at once.
 //
 // Arrays that lie as the program wants them are used in place. Others in host memory are copied, to the GPU
@@ -62,6 +69,10 @@ class StepRunner {
   // The gradients, by the names of their inputs. A tangent with a default value may be left out.
   // This uses the tape up, unless the tangents are refused.
   NamedArrays backward(Tape& tape, const NamedArrays& tangents = {}) const;
+
+  // Records both passes as CUDA graphs, and runs neither. Takes the inputs and the tangents; those in host
+  // memory are copied to the GPU once. The recording must not outlive this runner.
+  Recording record(const NamedArrays& inputs) const;
 
  private:
   class Stage;
