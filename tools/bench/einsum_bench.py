@@ -17,8 +17,6 @@ from torch import Tensor
 Spelling = Callable[..., Tensor]
 
 MOST_BEHIND = 1.1
-# A step through torch.compile has a fixed cost, which the first crossover shows. This scale makes it small.
-SCALE = 6
 # Multiply-and-sum stores every product, so beyond this it cannot be the best.
 MOST_PRODUCTS = 2**27
 ROUNDS, BURST_SECONDS = 15, 0.03
@@ -180,9 +178,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="only the cases whose names contain one of these")
     parser.add_argument("--crossovers", action="store_true")
     parser.add_argument("--cpu-time", action="store_true", help="one thread's CPU time, for a busy machine")
-    parser.add_argument(
-        "--scale", type=int, help=f"multiplies the first size; {SCALE} by default, 1 for crossovers"
-    )
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the first size")
     options = parser.parse_args()
     if options.cpu_time:
         torch.set_num_threads(1)
@@ -194,8 +190,7 @@ def main() -> None:
     columns = ["einsum", "matmul", "mul+sum", "cutline"]
     print(f"| case | equation | sizes | {' | '.join(columns)} | cutline / best |\n{'|---' * 8}|")
     behind = []
-    cases, scale = (CROSSOVERS, 1) if options.crossovers else (CASES, SCALE)
-    for case in (each.scaled(options.scale or scale) for each in cases):
+    for case in (each.scaled(options.scale) for each in (CROSSOVERS if options.crossovers else CASES)):
         if options.names and not any(name in case.name for name in options.names):
             continue
         seconds = measure(case, time.process_time if options.cpu_time else time.perf_counter)
