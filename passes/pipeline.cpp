@@ -58,8 +58,8 @@ std::vector<StepForm> rewritten_forms(const Trace& trace, const CutOptions& opti
     graph =
         checked("contractions", choose_contraction_forms(std::move(graph), device, forms[0].contractions));
     ContractionNotes notes = forms[0].contractions;
-    if (const std::optional<Graph> batched = batch_contractions(graph, device, notes))
-      forms.insert(forms.begin(), {checked("batch", *batched), std::move(notes)});
+    if (std::optional<Graph> batched = batch_contractions(graph, device, notes))
+      forms.insert(forms.begin(), {checked("batch", std::move(*batched)), std::move(notes)});
   } else if (has_marked_constants(graph)) {
     graph = checked("constants", store_marked_constants(graph));
   }
