@@ -137,6 +137,45 @@ constexpr auto kStripFunctions = []<int... Rows>(std::integer_sequence<int, Rows
   return std::array{multiply_strip<Rows + 1>...};
 }(std::make_integer_sequence<int, kBlockRows>());
 
+// Small matrices are read in too many short runs for the processor to foresee. So each strip asks for its
+// share of a later matrix of the batch, which arrives while this one is multiplied.
+class Lookahead {
+ public:
+  Lookahead(const MatmulCall& call, const Window& tile) {
+    constexpr int64_t kMostFloats = 1 << 14, kFloatsAhead = 1 << 9;
+    const auto& [rows, columns, depth, dtype, batch] = call.size;
+    const int64_t floats = std::max({rows * depth, depth * columns, rows * columns});
+    const int64_t matrix = tile.matrix + ceil_div(kFloatsAhead, floats);
+    if (floats > kMostFloats || matrix >= batch) return;
+    const int64_t strips = ceil_div(tile.rows, kBlockRows);
+    const auto lines_of = [&](const Matrix& whole, int64_t height, int64_t width) {
+      if (whole.transposed) std::swap(height, width);
+      const float* first = reinterpret_cast<const float*>(whole.data) + matrix * whole.batch_stride;
+      return Lines{first, whole.pitch, width, whole.batch_stride ? height : 0, ceil_div(height, strips)};
+    };
+    matrices_ = {lines_of(call.lhs, rows, depth), lines_of(call.rhs, depth, columns),
+                 lines_of(call.result, rows, columns)};
+  }
+
+  void advance() {
+    for (Lines& lines : matrices_) {
+      const int64_t count = std::min(lines.share, lines.left);
+      for (int64_t row = 0; row < count; ++row, lines.next += lines.pitch) {
+        for (int64_t column = 0; column < lines.width; column += kLanes)
+          __builtin_prefetch(lines.next + column);
+      }
+      lines.left -= count;
+    }
+  }
+
+ private:
+  struct Lines {
+    const float* next;
+    int64_t pitch, width, left, share;
+  };
+  std::array<Lines, 3> matrices_{};
+};
+
 }  // namespace
 
 bool has_avx512_matmul() { return __builtin_cpu_supports("avx512f"); }
@@ -150,6 +189,7 @@ void multiply_with_avx512(const MatmulCall& call, const Window& tile) {
   const auto floats_at = [&](const Matrix& matrix, int64_t row, int64_t column) {
     return row_of<float>(corner(matrix, DType::F32, {tile.matrix, row, column}), 0);
   };
+  Lookahead lookahead(call, tile);
   for (int64_t done = 0; done < call.size.depth; done += most_depth) {
     for (int64_t column = tile.column, end = column + tile.columns; column < end; column += most_columns) {
       Strip strip{
@@ -166,6 +206,7 @@ void multiply_with_avx512(const MatmulCall& call, const Window& tile) {
       (call.rhs.transposed ? pack_columns : pack_rows)(
           corner(call.rhs, DType::F32, {tile.matrix, done, column}), strip.depth, strip.columns, packed);
       for (int64_t rows = tile.rows; rows > 0; rows -= kBlockRows) {
+        lookahead.advance();
         kStripFunctions[std::min(rows, kBlockRows) - 1](strip);
         strip.lhs += kBlockRows * strip.row_step;
         strip.sums += kBlockRows * strip.pitch;
