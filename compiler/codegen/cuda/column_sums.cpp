@@ -22,13 +22,17 @@ ColumnSums::ColumnSums(const Body& body, int turns, int ways, int block_threads,
       sums_(sweeps_of(body.kernel()).back().accumulations) {
   const bool crowded = turns * body.geometry().lanes > kMostElementsInRegisters;
   const int64_t room = kMostSharedBytes - (ways > 1 ? widest_slot_bytes() : 0);
+  slots_.resize(turns * sums_.size());
+  // From the last turn, whose mask would keep both the old and the new sums in registers.
+  for (size_t at = slots_.size(); at-- > 0;) {
+    const InstrId sum = sums_[at % sums_.size()];
+    const bool is_shared = crowded && shared_bytes_ + slot_bytes(sum) <= room;
+    slots_[at] = {sum, is_shared ? shared_bytes_ : 0, is_shared};
+    if (is_shared) shared_bytes_ += slot_bytes(sum);
+  }
   int64_t carried = 0;
-  for (int turn = 0; turn < turns; ++turn) {
-    for (const InstrId sum : sums_) {
-      const bool is_shared = crowded && shared_bytes_ + slot_bytes(sum) <= room;
-      slots_.push_back({sum, is_shared ? shared_bytes_ : carried++, is_shared});
-      if (is_shared) shared_bytes_ += slot_bytes(sum);
-    }
+  for (Slot& slot : slots_) {
+    if (!slot.is_shared) slot.offset = carried++;
   }
   if (shared_bytes_ > 0) shared_ = code_.external_global("column_sums", kSharedMemory);
 }
@@ -54,6 +58,7 @@ void ColumnSums::add(Scope& scope, int turn, const std::vector<InstrId>& sums, V
       store_shared(shared_, slot.offset, slot.sum, scope.values[slot.sum]);
     } else {
       carried[slot.offset] = scope.values[slot.sum];
+      if (shared_bytes_ > 0) compute_here(carried[slot.offset]);
     }
   }
 }

@@ -79,6 +79,20 @@ Val anew_for(Val value, Val cause) {
       mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr());
 }
 
+void compute_here(Val value) {
+  for (int number = 0; number < value.lanes(); ++number) {
+    const Val lane = value.lane(number);
+    const mlir::Type type = lane.type();
+    const unsigned bits = type.getIntOrFloatBitWidth();
+    if (bits < 32) continue;
+    const char* constraint = type.isF32() ? "f" : type.isF64() ? "d" : bits == 32 ? "r" : "l";
+    mlir::LLVM::InlineAsmOp::create(
+        *value.code, mlir::TypeRange{}, mlir::ValueRange{lane.value}, "", constraint,
+        /*has_side_effects=*/true, /*is_align_stack=*/false, mlir::LLVM::TailCallKind::None,
+        mlir::LLVM::AsmDialectAttr(), mlir::ArrayAttr());
+  }
+}
+
 // Every GPU has the instruction, but LLVM selects its intrinsic only from sm_90 on.
 void prefetch(Val pointer) {
   mlir::LLVM::InlineAsmOp::create(*pointer.code, mlir::TypeRange{}, mlir::ValueRange{pointer.value},

@@ -27,6 +27,9 @@ Val block_in_grid(Code& code, mlir::Type type);
 // loop.
 Val anew_for(Val value, Val cause);
 
+// LLVM puts off what only a loop's next pass reads, which keeps its operands in registers until then.
+void compute_here(Val value);
+
 // Starts to bring global memory into the second-level cache.
 void prefetch(Val pointer);
 

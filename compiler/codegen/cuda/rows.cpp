@@ -90,10 +90,12 @@ class RowLoops {
   bool waits_after_each_row() const { return joins_ == 1 && geometry_.rows_per_group > team_.ways; }
 
   // The scope of the vector that this thread takes on the given turn.
-  Scope at_turn(const Scope& row, int64_t turn) const {
+  Scope at_turn(const Scope& row, int64_t turn) const { return at_turn(row, turn, member_); }
+
+  Scope at_turn(const Scope& row, int64_t turn, Val member) const {
     const int64_t end = (turn + 1) * team_.threads;
     const bool at_edge = end > geometry_.columns / geometry_.lanes || (turn == 0 && geometry_.skewed);
-    Scope scope = body_.at_vector(row, member_ + turn * team_.threads, at_edge);
+    Scope scope = body_.at_vector(row, member + turn * team_.threads, at_edge);
     if (end > geometry_.vectors()) scope.active = both(scope.active, scope.vector < geometry_.vectors());
     return scope;
   }
@@ -103,8 +105,9 @@ class RowLoops {
   void prefetch_next(Scope row, Val is_in_group) const {
     row.row = row.row + team_.ways * geometry_.row_stride;
     row.active = is_in_group & (row.row < geometry_.rows);
+    const Val member = anew_for(member_, row.row);
     for (int turn = 0; turn < team_.held; ++turn) {
-      Scope scope = at_turn(row, turn);
+      Scope scope = at_turn(row, turn, member);
       code_.when(both(scope.active, scope.lanes ? scope.lanes.lane(0) : Val{}), [&] {
         for (InstrId id = 0; id < std::ssize(kernel_.instrs); ++id) {
           if (!is_streamed(id)) continue;
@@ -146,12 +149,10 @@ class RowLoops {
   void emit_row(Scope& row, Vals& sums) {
     std::vector<Scope> held;
     held.reserve(team_.held);
-    for (int turn = 0; turn < team_.held; ++turn) {
-      held.push_back(at_turn(row, turn));
-      // Weights come from the cache for each row. Kept from row to row, they would take a third of the
-      // registers.
-      if (geometry_.rows_per_group > 1) held.back().vector = anew_for(held.back().vector, row.row);
-    }
+    // Weights come from the cache for each row. Kept from row to row, they would take a third of the
+    // registers.
+    const Val member = geometry_.rows_per_group > 1 ? anew_for(member_, row.row) : member_;
+    for (int turn = 0; turn < team_.held; ++turn) held.push_back(at_turn(row, turn, member));
     const std::vector<kernel::Store> row_stores = stores_at(kernel_, kernel::When::EachRow);
     body_.hoist(row, first_loads(row_stores));
     for (const Sweep& sweep : team_.held > 0 ? with_early_stores(kernel_, sweeps_) : sweeps_) {
