@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "cutline/runtime/error.h"
+#include "cutline/runtime/shares.h"
 #include "cutline/runtime/standalone/cpu_matmul.h"
 #include "cutline/runtime/strided.h"
 
@@ -63,12 +64,9 @@ Memory CpuHost::lay_out(const Program& program, const Input& input, const Tensor
 void CpuHost::matmul(const MatmulCall& call) { cpu_matmul(call, threads_); }
 
 void CpuHost::parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
-  // Several ranges for each thread, so that one on a busy core does not hold up the rest.
-  const int64_t length = std::max({grain, ceil_div(count, 8 * threads_), int64_t{1}});
-  const int64_t ranges = ceil_div(count, length);
-#pragma omp parallel for schedule(dynamic) num_threads(threads_) if (ranges > 1)
-  for (int64_t range = 0; range < ranges; ++range)
-    body(range * length, std::min(count, (range + 1) * length));
+  Shares shares(count, range_length(count, grain, threads_), threads_);
+#pragma omp parallel num_threads(threads_) if (shares.workers() > 1)
+  shares.work(omp_get_thread_num(), body);
 }
 
 }  // namespace cutline

@@ -1,10 +1,10 @@
 #include "cutline/tools/python/native/torch/matmul.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "cutline/runtime/cpu/avx512_matmul.h"
 #include "cutline/runtime/error.h"
+#include "cutline/runtime/shares.h"
 #include "cutline/tools/python/native/torch/tensor.h"
 
 namespace cutline::torch {
@@ -30,12 +30,11 @@ bool keeps_threads_busy(const MatmulSize& size, const MatmulTiling& tiling) {
 void for_each_tile(const MatmulSize& size, const MatmulTiling& tiling, int64_t most_workers,
                    const std::function<void(const tiles::Window&, int64_t worker)>& visit) {
   const int64_t count = size.batch * tiling.row_tiles * tiling.column_tiles;
-  std::atomic<int64_t> next = 0;
-  on_threads(std::min(most_workers, ceil_div(count, tiling.grain)), [&](int64_t worker) {
-    for (int64_t begin = 0; (begin = next.fetch_add(tiling.grain)) < count;) {
-      for (int64_t index = begin; index < std::min(count, begin + tiling.grain); ++index)
-        visit(tiles::tile_at(size, tiling, index), worker);
-    }
+  Shares shares(count, tiling.grain, std::min(most_workers, thread_count()));
+  on_threads(shares.workers(), [&](int64_t worker) {
+    shares.work(worker, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) visit(tiles::tile_at(size, tiling, index), worker);
+    });
   });
 }
 

@@ -1,12 +1,12 @@
 #include "cutline/tools/python/native/torch/step.h"
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <mutex>
 
 #include "cutline/runtime/cuda/cuda_host.h"
 #include "cutline/runtime/error.h"
+#include "cutline/runtime/shares.h"
 #include "cutline/tools/python/native/torch/matmul.h"
 
 namespace cutline::torch {
@@ -94,14 +94,8 @@ class Step::PassHost final : public Host {
 
   void parallel_for(int64_t count, int64_t grain,
                     const std::function<void(int64_t, int64_t)>& body) override {
-    // Several ranges for each thread, so that one on a busy core does not hold up the rest.
-    const int64_t length = std::max({grain, ceil_div(count, 8 * thread_count()), int64_t{1}});
-    if (length >= count) return body(0, count);
-    std::atomic<int64_t> next = 0;
-    on_threads(ceil_div(count, length), [&](int64_t /*worker*/) {
-      for (int64_t begin = 0; (begin = next.fetch_add(length)) < count;)
-        body(begin, std::min(count, begin + length));
-    });
+    Shares shares(count, range_length(count, grain, thread_count()), thread_count());
+    on_threads(shares.workers(), [&](int64_t worker) { shares.work(worker, body); });
   }
 
   std::vector<Memory> external(const step::External& call, std::span<const Memory> buffers) override {
