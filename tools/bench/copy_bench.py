@@ -43,7 +43,9 @@ def main() -> int:
     print(f"A copy moves {copy / 1e9:.1f} GB/s, reads and writes together.\n")
     print("| step | share of the copy's bandwidth | time at ten times the rows |\n|---|---|---|")
     for name, step in STEPS.items():
-        fewer, more = step_seconds(name, FEWER_ROWS), step_seconds(name, MORE_ROWS)
+        # The sizes take turns, so that a slow minute slows them alike.
+        turns = [[step_seconds(name, rows) for rows in (FEWER_ROWS, MORE_ROWS)] for _ in range(REPEATS)]
+        fewer, more = np.median(turns, axis=0)
         share = step.least_bytes(MORE_ROWS, COLUMNS, "f32") / more / copy
         print(f"| {name} | {share:.0%} | {more / fewer:.1f} times |", flush=True)
     return 0
