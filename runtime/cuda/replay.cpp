@@ -106,17 +106,16 @@ class Recorder final : public CudaHost {
   Memory control_;
 };
 
-const Program& for_gpu(const Program& program) {
+void require_cuda(const Program& program) {
   if (program.target != Target::Cuda)
     throw UserError("only a step that was compiled for cuda can be replayed");
-  return program;
 }
 
 }  // namespace
 
 struct Replay::State {
   State(const Program& program, std::vector<Memory> inputs, int cuda_device, void* stream)
-      : program(for_gpu(program)),
+      : program(program),
         gpu(cuda_device),
         executor(program, cuda_device),
         host(cuda_device, stream),
@@ -139,8 +138,9 @@ struct Replay::State {
   bool awaits_backward = false;
 };
 
-Replay::Replay(const Program& program, std::vector<Memory> inputs, int cuda_device, void* stream)
-    : state_(std::make_unique<State>(program, std::move(inputs), cuda_device, stream)) {
+Replay::Replay(const Program& program, std::vector<Memory> inputs, int cuda_device, void* stream) {
+  require_cuda(program);
+  state_ = std::make_unique<State>(program, std::move(inputs), cuda_device, stream);
   State& it = *state_;
   const ContextScope scope(it.gpu);
   clear_fault(it.control, it.stream);
