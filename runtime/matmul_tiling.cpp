@@ -13,6 +13,13 @@ int64_t even_piece(int64_t size, int64_t most) {
   return std::min(size, round_up(ceil_div(size, ceil_div(size, most)), 16));
 }
 
+void resize(MatmulTiling& tiling, const MatmulSize& size, int64_t most_rows, int64_t most_columns) {
+  tiling.rows = even_piece(size.rows, most_rows);
+  tiling.columns = even_piece(size.columns, most_columns);
+  tiling.row_tiles = ceil_div(size.rows, tiling.rows);
+  tiling.column_tiles = ceil_div(size.columns, tiling.columns);
+}
+
 // In floating point, since the product of three sizes can overflow.
 double multiply_adds(int64_t rows, int64_t columns, int64_t depth) {
   return static_cast<double>(rows) * static_cast<double>(columns) * static_cast<double>(depth);
@@ -51,17 +58,13 @@ int64_t cuda_workspace_bytes(const MatmulSize& size) {
 MatmulTiling tile_matmul(const MatmulSize& size) {
   const bool widened = is_half(size.operands);
   MatmulTiling tiling;
-  const auto resize = [&](int64_t rows, int64_t columns) {
-    tiling.rows = even_piece(size.rows, rows);
-    tiling.columns = even_piece(size.columns, columns);
-    tiling.row_tiles = ceil_div(size.rows, tiling.rows);
-    tiling.column_tiles = ceil_div(size.columns, tiling.columns);
-  };
   // With little depth, a tile of the result should stay in the cache from its clearing to its last sum.
   int64_t rows = widened || size.depth <= 1024 ? 512 : 2048;
   int64_t columns = rows;
-  for (resize(rows, columns); worth_splitting(tiling, size.depth); resize(rows, columns)) {
+  resize(tiling, size, rows, columns);
+  while (worth_splitting(tiling, size.depth)) {
     (tiling.rows >= tiling.columns ? rows : columns) /= 2;
+    resize(tiling, size, rows, columns);
   }
   constexpr int64_t kGrainMultiplyAdds = 1 << 18;
   tiling.grain = ceil_div(kGrainMultiplyAdds, tiling.rows * tiling.columns *
@@ -72,6 +75,29 @@ MatmulTiling tile_matmul(const MatmulSize& size) {
     tiling.scratch_bytes = round_up(floats * size_of(DType::F32), 64);
   }
   return tiling;
+}
+
+MatmulTiling evened_out(const MatmulTiling& tiling, const MatmulSize& size, int64_t threads) {
+  const auto rounds = [&](const MatmulTiling& one) {
+    return ceil_div(size.batch * one.row_tiles * one.column_tiles, threads);
+  };
+  if (tiling.grain > 1 || rounds(tiling) > 4) return tiling;
+  // In multiply-adds for each step in depth.
+  const auto time = [&](const MatmulTiling& one) {
+    constexpr int64_t kPacking = 12;
+    return rounds(one) * (one.rows * one.columns + kPacking * (one.rows + one.columns));
+  };
+  MatmulTiling best = tiling;
+  const auto consider = [&](int64_t row_tiles, int64_t column_tiles) {
+    MatmulTiling other = tiling;
+    resize(other, size, ceil_div(size.rows, row_tiles), ceil_div(size.columns, column_tiles));
+    if (time(other) < time(best)) best = other;
+  };
+  for (int64_t more = 1; more <= tiling.row_tiles; ++more)
+    consider(tiling.row_tiles + more, tiling.column_tiles);
+  for (int64_t more = 1; more <= tiling.column_tiles; ++more)
+    consider(tiling.row_tiles, tiling.column_tiles + more);
+  return best;
 }
 
 int64_t matmul_workspace_bytes(Target target, const MatmulSize& size) {

@@ -19,4 +19,8 @@ struct MatmulTiling {
 
 MatmulTiling tile_matmul(const MatmulSize& size);
 
+// Smaller tiles, where a few large ones would leave threads idle in the last round. Only for a kernel whose
+// bits do not depend on its tiles.
+MatmulTiling evened_out(const MatmulTiling& tiling, const MatmulSize& size, int64_t threads);
+
 }  // namespace cutline

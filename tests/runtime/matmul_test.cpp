@@ -2,7 +2,7 @@
 #include <cstring>
 #include <random>
 
-#include "cutline/runtime/cpu/avx512_matmul.h"
+#include "cutline/runtime/cpu/vector_matmul.h"
 #include "cutline/runtime/cuda/cuda_host.h"
 #include "cutline/runtime/executor.h"
 #include "cutline/runtime/half_arrays.h"
@@ -121,22 +121,33 @@ TEST_CASE("matmuls of several tiles keep f32 sums over the whole depth") {
   check_case(Target::Cpu, {{70, 530, 300, operands, 2}, result, true, false});
 }
 
-TEST_CASE("the AVX-512 matmul at every edge of its blocks") {
-  struct Avx512Host : CpuHost {
+TEST_CASE("the vector matmuls at every edge of their blocks") {
+  struct VectorHost : CpuHost {
+    explicit VectorHost(tiles::VectorMatmul kernel) : kernel(kernel) {}
     void matmul(const MatmulCall& call) override {
-      const MatmulTiling tiling = tile_matmul(call.size);
+      const MatmulTiling tiling = evened_out(tile_matmul(call.size), call.size, 3);
       for (int64_t index = 0; index < call.size.batch * tiling.row_tiles * tiling.column_tiles; ++index)
-        tiles::multiply_with_avx512(call, tiles::tile_at(call.size, tiling, index));
+        kernel(call, tiles::tile_at(call.size, tiling, index));
     }
+    tiles::VectorMatmul kernel;
   };
-  if (!tiles::has_avx512_matmul()) {
-    WARN("this processor has no AVX-512");
+  const auto [name, kernel] =
+      GENERATE(std::pair{"AVX2", tiles::avx2_matmul()}, std::pair{"AVX-512", tiles::avx512_matmul()});
+  if (!kernel) {
+    WARN("this processor has no " << name);
     return;
   }
-  for (const auto [rows, columns, depth] :
-       {std::array{1, 1, 1}, {7, 16, 15}, {8, 17, 16}, {13, 49, 33}, {10, 290, 270}, {530, 70, 20}}) {
+  for (const auto [rows, columns, depth] : {std::array{1, 1, 1},
+                                            {5, 8, 7},
+                                            {6, 9, 8},
+                                            {7, 16, 15},
+                                            {8, 17, 16},
+                                            {9, 40, 1},
+                                            {13, 49, 33},
+                                            {10, 290, 270},
+                                            {530, 70, 20}}) {
     for (int flags = 0; flags < 32; ++flags) {
-      CAPTURE(rows, columns, depth, flags);
+      CAPTURE(name, rows, columns, depth, flags);
       const auto flag = [&](int bit) { return (flags >> bit & 1) != 0; };
       const Program program = program_of(Target::Cpu, {{rows, columns, depth, DType::F32, flag(2) ? 1 : 2},
                                                        DType::F32,
@@ -159,9 +170,21 @@ TEST_CASE("the AVX-512 matmul at every edge of its blocks") {
         Executor(program).forward(host, buffers, 0);
         return values_of(contents[2]);
       };
-      CHECK((result_on(Avx512Host()) == result_on(CpuHost())));
+      CHECK((result_on(VectorHost(kernel)) == result_on(CpuHost())));
     }
   }
+}
+
+TEST_CASE("a few tiles are evened out over the threads") {
+  const auto tiles_on = [](const MatmulSize& size, int64_t threads) {
+    const MatmulTiling tiling = evened_out(tile_matmul(size), size, threads);
+    return size.batch * tiling.row_tiles * tiling.column_tiles;
+  };
+  CHECK(tiles_on({256, 768, 2048, DType::F32}, 1) == 3);
+  CHECK(tiles_on({256, 768, 2048, DType::F32}, 2) == 4);
+  CHECK(tiles_on({256, 768, 2048, DType::F32}, 3) == 3);
+  CHECK(tiles_on({128, 128, 128, DType::F32, 3}, 2) == 6);
+  CHECK(tiles_on({128, 128, 128, DType::F32, 101}, 2) == 101);
 }
 
 TEST_CASE("large batches of small matrices") {

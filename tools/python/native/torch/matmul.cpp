@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cutline/runtime/cpu/avx512_matmul.h"
+#include "cutline/runtime/cpu/vector_matmul.h"
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/shares.h"
 #include "cutline/tools/python/native/torch/tensor.h"
@@ -12,14 +12,14 @@ namespace {
 
 bool is_thin(const MatmulSize& size) { return std::min({size.rows, size.columns, size.depth}) < 32; }
 
-// MKL keeps its AVX-512 kernels for Intel's processors. Below these sizes most of a block of sums is idle.
-bool outruns_blas([[maybe_unused]] const MatmulSize& size) {
+// Null where BLAS is as fast. MKL keeps its best kernels for Intel's processors.
+tiles::VectorMatmul own_kernel_for(const MatmulSize& size) {
+  // Below these sizes most of a block of sums is idle.
+  if (size.operands != DType::F32 || size.rows < 4 || size.columns < 8 || size.depth == 0) return nullptr;
 #ifdef __x86_64__
-  return size.operands == DType::F32 && size.rows >= 4 && size.columns >= 8 && size.depth > 0 &&
-         tiles::has_avx512_matmul() && __builtin_cpu_is("amd");
-#else
-  return false;
+  if (__builtin_cpu_is("amd")) return tiles::avx512_matmul() ? tiles::avx512_matmul() : tiles::avx2_matmul();
 #endif
+  return nullptr;
 }
 
 // Where a few deep tiles do not, BLAS can still split the depth.
@@ -69,9 +69,10 @@ void multiply(const MatmulCall& call, Device device) {
 void multiply_on_cpu(const MatmulCall& call, Device device) {
   using namespace tiles;
   const MatmulTiling tiling = tile_matmul(call.size);
-  if (outruns_blas(call.size) && keeps_threads_busy(call.size, tiling)) {
-    return for_each_tile(call.size, tiling, thread_count(),
-                         [&](const Window& tile, int64_t /*worker*/) { multiply_with_avx512(call, tile); });
+  if (const VectorMatmul kernel = own_kernel_for(call.size);
+      kernel && keeps_threads_busy(call.size, tiling)) {
+    return for_each_tile(call.size, evened_out(tiling, call.size, thread_count()), thread_count(),
+                         [&](const Window& tile, int64_t /*worker*/) { kernel(call, tile); });
   }
   if (call.size.batch > 1 || call.lhs.transposed || is_thin(call.size) ||
       tiling.row_tiles * tiling.column_tiles < 2 * thread_count())
@@ -97,8 +98,8 @@ void multiply_widened(const MatmulCall& call, Device device) {
                           .rhs = rhs,
                           .result = sums,
                           .accumulate = add};
-    if (!outruns_blas(part.size)) return multiply(part, device);
-    multiply_with_avx512(part, {.rows = tile.rows, .columns = tile.columns});
+    const VectorMatmul kernel = own_kernel_for(part.size);
+    kernel ? kernel(part, {.rows = tile.rows, .columns = tile.columns}) : multiply(part, device);
   };
   const MatmulTiling tiling = tile_matmul(call.size);
   const int64_t room = std::ssize(call.workspace) / tiling.scratch_bytes;

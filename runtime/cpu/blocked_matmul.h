@@ -1,0 +1,168 @@
+// The loops of a vector matmul, for any instruction set. An attribute cannot depend on a template's argument,
+// so the file that includes this first defines CUTLINE_VECTORS as its `gnu::target`.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "cutline/runtime/cpu/lookahead.h"
+
+namespace cutline::tiles {
+
+template <typename Isa>
+class BlockedMatmul {
+ public:
+  static void multiply(const MatmulCall& call, const Window& tile) {
+    thread_local const auto room = std::make_unique_for_overwrite<Packed>();
+    float* const packed = room->floats;
+    // A transposed strip has a cache line for each step in depth, and they may all fall in a few sets. So it
+    // is either copied or kept short.
+    const bool is_short = call.lhs.transposed && !Isa::kCopiesStrips;
+    const int64_t most_depth = std::min(call.size.depth, is_short ? kMostDepth / 2 : kMostDepth);
+    const int64_t most_columns = kPackedFloats / most_depth / kPanelColumns * kPanelColumns;
+    const auto floats_at = [&](const Matrix& matrix, int64_t row, int64_t column) {
+      return row_of<float>(corner(matrix, DType::F32, {tile.matrix, row, column}), 0);
+    };
+    Lookahead lookahead(call, tile, ceil_div(tile.rows, kBlockRows));
+    for (int64_t done = 0; done < call.size.depth; done += most_depth) {
+      for (int64_t column = tile.column, end = column + tile.columns; column < end; column += most_columns) {
+        Strip strip{
+            .lhs = floats_at(call.lhs, tile.row, done),
+            .row_step = call.lhs.offset_of(0, 1, 0),
+            .depth_step = call.lhs.offset_of(0, 0, 1),
+            .packed = packed,
+            .depth = std::min(most_depth, call.size.depth - done),
+            .columns = std::min(most_columns, end - column),
+            .sums = floats_at(call.result, tile.row, column),
+            .pitch = call.result.pitch,
+            .adds = call.accumulate || done > 0,
+            .bias = call.bias && done == 0 ? reinterpret_cast<const float*>(call.bias) + column : nullptr};
+        (call.rhs.transposed ? pack_columns : pack_rows)(
+            corner(call.rhs, DType::F32, {tile.matrix, done, column}), strip.depth, strip.columns, packed);
+        for (int64_t rows = tile.rows; rows > 0; rows -= kBlockRows) {
+          lookahead.advance();
+          kStripFunctions[std::min(rows, kBlockRows) - 1](strip);
+          strip.lhs += kBlockRows * strip.row_step;
+          strip.sums += kBlockRows * strip.pitch;
+        }
+      }
+    }
+  }
+
+ private:
+  using Vector = typename Isa::Vector;
+
+  static constexpr int64_t kLanes = Isa::kLanes;
+  // A block of sums that stays in registers.
+  static constexpr int64_t kBlockRows = Isa::kBlockRows, kPanelColumns = 2 * kLanes;
+  // The right operand is packed this much at a time, which the second cache holds.
+  static constexpr int64_t kPackedFloats = 1 << 16, kMostDepth = 256;
+
+  struct alignas(64) Packed {
+    float floats[kPackedFloats];
+  };
+
+  // Some rows of the result, over some of the depth.
+  struct Strip {
+    const float* lhs;
+    int64_t row_step, depth_step;
+    const float* packed;
+    int64_t depth, columns;
+    float* sums;
+    int64_t pitch;
+    bool adds;
+    const float* bias;
+  };
+
+  // Packed rows come in panels of kPanelColumns, each with all its rows together.
+  static float* packed_place(float* packed, int64_t depth, int64_t row, int64_t column) {
+    return packed + (column / kPanelColumns * depth + row) * kPanelColumns + column % kPanelColumns;
+  }
+
+  [[CUTLINE_VECTORS]] static void pack_rows(const Matrix& rhs, int64_t depth, int64_t columns,
+                                            float* packed) {
+    for (int64_t row = 0; row < depth; ++row) {
+      for (int64_t column = 0; column < columns; column += kLanes) {
+        Isa::store(packed_place(packed, depth, row, column),
+                   Isa::load(row_of<float>(rhs, row) + column, Isa::first_lanes(columns - column)));
+      }
+    }
+  }
+
+  [[CUTLINE_VECTORS]] static void pack_columns(const Matrix& rhs, int64_t depth, int64_t columns,
+                                               float* packed) {
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      for (int64_t row = 0; row < depth; row += kLanes) {
+        Vector square[kLanes];
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kLanes; ++i) {
+          square[i] = Isa::load(row_of<float>(rhs, std::min(column + i, columns - 1)) + row,
+                                Isa::first_lanes(depth - row));
+        }
+        Isa::transpose(square);
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kLanes; ++i) {
+          if (row + i < depth) Isa::store(packed_place(packed, depth, row + i, column), square[i]);
+        }
+      }
+    }
+  }
+
+  template <int Rows, int Vectors>
+  [[CUTLINE_VECTORS, gnu::always_inline]] static void multiply_block(const Strip& strip, int64_t column) {
+    Vector sums[Rows][Vectors];
+    typename Isa::Mask inside[Vectors];
+    const auto place = [&](int row, int vector) {
+      return strip.sums + row * strip.pitch + column + vector * kLanes;
+    };
+    for (int vector = 0; vector < Vectors; ++vector) {
+      const int64_t first = column + vector * kLanes;
+      inside[vector] = Isa::first_lanes(strip.columns - first);
+      const Vector bias = strip.bias ? Isa::load(strip.bias + first, inside[vector]) : Vector{};
+#pragma GCC unroll 8
+      for (int row = 0; row < Rows; ++row)
+        sums[row][vector] = strip.adds ? bias + Isa::load(place(row, vector), inside[vector]) : bias;
+    }
+    const float* left = strip.lhs;
+    const float* right = strip.packed + column * strip.depth;
+    for (int64_t left_over = strip.depth; left_over > 0;
+         --left_over, left += strip.depth_step, right += kPanelColumns) {
+#pragma GCC unroll 8
+      for (int row = 0; row < Rows; ++row) {
+        for (int vector = 0; vector < Vectors; ++vector) {
+          sums[row][vector] =
+              Isa::multiply_add(left[row * strip.row_step], right + vector * kLanes, sums[row][vector]);
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < Rows; ++row) {
+      for (int vector = 0; vector < Vectors; ++vector)
+        Isa::store(place(row, vector), sums[row][vector], inside[vector]);
+    }
+  }
+
+  template <int Rows>
+  [[CUTLINE_VECTORS]] static void multiply_strip(Strip strip) {
+    float copy[kMostDepth * Rows];
+    if (Isa::kCopiesStrips && strip.row_step == 1 && strip.columns > 2 * kPanelColumns) {
+      for (int64_t step = 0; step < strip.depth; ++step)
+        std::memcpy(copy + step * Rows, strip.lhs + step * strip.depth_step, Rows * sizeof(float));
+      strip.lhs = copy;
+      strip.depth_step = Rows;
+    }
+    int64_t column = 0;
+    for (; column + kLanes < strip.columns; column += kPanelColumns) multiply_block<Rows, 2>(strip, column);
+    if (column < strip.columns) multiply_block<Rows, 1>(strip, column);
+  }
+
+  // By the number of rows, less one.
+  static constexpr auto kStripFunctions = []<int... Rows>(std::integer_sequence<int, Rows...>) {
+    return std::array{multiply_strip<Rows + 1>...};
+  }(std::make_integer_sequence<int, kBlockRows>());
+};
+
+}  // namespace cutline::tiles

@@ -1,0 +1,16 @@
+// f32 matmuls for hosts whose BLAS leaves much of the processor idle, as PyTorch's does on AMD's.
+#pragma once
+
+#include "cutline/runtime/matmul_tiles.h"
+
+namespace cutline::tiles {
+
+// Makes one window of the result on the calling thread. Each element is summed in order of depth, so no bit
+// depends on how the result is split into windows, or on which of these makes it.
+using VectorMatmul = void (*)(const MatmulCall& call, const Window& tile);
+
+// Null where the processor lacks the instructions.
+VectorMatmul avx2_matmul();
+VectorMatmul avx512_matmul();
+
+}  // namespace cutline::tiles
