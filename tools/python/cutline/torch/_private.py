@@ -59,6 +59,13 @@ def same_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
 
 
+def in_memory(tensor: torch.Tensor) -> torch.Tensor:
+    """Itself, unless it is conjugated or negated lazily, or is zeros that have no storage."""
+    if tensor.is_neg() or tensor.is_conj():
+        return tensor.resolve_conj().resolve_neg()
+    return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor
+
+
 def values_of(tensor: torch.Tensor) -> Any:
     """`tolist` for a real tensor, whatever tracing is under way."""
     with torch.utils._python_dispatch._disable_current_modes():
@@ -181,6 +188,55 @@ def is_plain_tensor(value: object) -> bool:
 
 def backward_keeps_graph() -> bool:
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
+def release_saved_tensors(ctx: Any) -> bool:
+    """Autograd lets go of them, unless this backward keeps its graph. Says whether it does."""
+    ctx.maybe_clear_saved_tensors()
+    return backward_keeps_graph()
+
+
+class PlainStep:
+    """A step that changes no input, and whose outputs are all new tensors that have gradients."""
+
+    def __init__(self, metadata: Any) -> None:
+        self._metadata = metadata
+
+    @staticmethod
+    def being_compiled(joint: fx.GraphModule, input_types: Sequence[type]) -> PlainStep | None:
+        """Known once AOTAutograd calls the forward compiler. The inputs are those of Dynamo's graph."""
+        context = torch._guards.TracingContext.try_get()
+        metadata: Any = context.fw_metadata if context else None
+        if metadata is None or metadata.grad_enabled_mutation is not None:
+            return None
+        numbers = range(len(input_types))
+        outputs = [descriptors.PlainAOTOutput(i) for i in range(len(metadata.output_info))]
+        taken = [*map(descriptors.PlainAOTInput, numbers), *map(descriptors.TangentAOTInput, outputs)]
+        given = [
+            descriptors.GradAOTOutput(descriptors.PlainAOTInput(i)) if one.requires_grad else None
+            for i, one in enumerate(metadata.input_info)
+        ]
+        is_plain = (
+            {*input_types} <= {torch.Tensor, torch.nn.Parameter}
+            and [description_of(node) for node in joint.graph.find_nodes(op="placeholder")] == taken
+            and [None if node is None else one for node, one in joint_outputs(joint.graph)] == outputs + given
+            and all(one.mutation_type.name == "NOT_MUTATED" for one in metadata.input_info)
+            and all(
+                one.requires_grad and one.output_type.name in ("non_alias", "unsafe_view_alias")
+                for one in metadata.output_info
+            )
+        )
+        return PlainStep(metadata) if is_plain else None
+
+    def accept_tangents(self, tangents: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """One of a subclass becomes a plain tensor, or is refused."""
+        return [one if type(one) is torch.Tensor else self._coerced(one, i) for i, one in enumerate(tangents)]
+
+    def _coerced(self, tangent: torch.Tensor, position: int) -> Any:
+        from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
+
+        expected = self._metadata.subclass_tangent_meta[position]
+        return AOTDispatchAutograd.process_runtime_tangent(tangent, expected)[0]
 
 
 def slow_cpu_matmul_types() -> list[torch.dtype]:

@@ -16,6 +16,7 @@ from cutline.torch import _private
 
 from . import einsum, shells
 from .decompositions import decompositions
+from .direct import direct_call
 from .limits import find_obstacle, find_obstacle_before_tracing
 from .settings import Settings
 from .step import CompiledStep
@@ -31,21 +32,30 @@ def compile_graph(
     """The back end that PyTorch finds under the name "cutline"."""
     if mode:
         warnings.warn(f"Cutline ignores mode={mode!r}, which is Inductor's.", stacklevel=1)
-    compiler = Compiler(Settings.from_options(options or {}), find_obstacle_before_tracing(module))
+    settings = Settings.from_options(options or {})
+    compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
     einsum.keep_whole(module)
-    return _private.trace_and_compile(module, example_inputs, **compiler.stages())
+    wrapped = _private.trace_and_compile(module, example_inputs, **compiler.stages())
+    return compiler.direct or wrapped
 
 
 class Compiler:
-    def __init__(self, settings: Settings, obstacle: str | None = None) -> None:
+    def __init__(
+        self, settings: Settings, obstacle: str | None = None, inputs: Sequence[object] = ()
+    ) -> None:
         self.settings, self.obstacle = settings, obstacle
+        # What may be called in place of AOTAutograd's result.
+        self.direct: Callable[..., Any] | None = None
+        # AOTAutograd keeps the compiler, which must not keep the user's tensors.
+        self._input_types = [type(one) for one in inputs]
+        self._trained: tuple[fx.GraphModule, CompiledStep] | None = None
 
     def stages(self) -> dict[str, Any]:
         """As AOTAutograd's entry points name them."""
         return {
             "decompositions": decompositions(),
             "partition_fn": self.partition,
-            "fw_compiler": shells.callable_of,
+            "fw_compiler": self.compile_forward,
             "bw_compiler": shells.callable_of,
             "inference_compiler": self.compile_inference,
         }
@@ -56,9 +66,20 @@ class Compiler:
         if not self._can_compile(module):
             return self.settings.partition_only(module, joint_inputs, num_fwd_outputs=num_fwd_outputs, **more)
         parameters = set(more.get("static_lifetime_input_indices") or ())
-        return shells.make(
-            module, num_fwd_outputs, CompiledStep(module, num_fwd_outputs, self.settings, parameters)
-        )
+        step = CompiledStep(module, num_fwd_outputs, self.settings, parameters)
+        self._trained = module, step
+        return shells.make(module, num_fwd_outputs, step)
+
+    def compile_forward(
+        self, module: fx.GraphModule, _example_inputs: Sequence[object]
+    ) -> Callable[..., Any]:
+        if self._trained:
+            joint, step = self._trained
+            # PyTorch's own kernels need the wrappers, which turn autocast off and check custom ops.
+            code = step.only if step.only and not step.only.calls_pytorch else None
+            if code and (plain := _private.PlainStep.being_compiled(joint, self._input_types)):
+                self.direct = direct_call(code, plain)
+        return shells.callable_of(module)
 
     def compile_inference(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]

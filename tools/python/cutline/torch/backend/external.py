@@ -47,7 +47,7 @@ class Boundary:
 
 def as_tensor(value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
-        return value.resolve_conj().resolve_neg()
+        return _private.in_memory(value)
     if value is None:
         # An effect's token.
         return torch.empty(0, device="cpu")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -52,6 +51,7 @@ class Specialization:
             name: ExternalCall(joint, calls[name], symbols, device, homes)
             for name in _core.external_calls(program)
         }
+        self.calls_pytorch = bool(self._calls)
         wiring = _Wiring(module, joint, program, symbols, device)
         results = [node for node, _ in _private.joint_outputs(module.graph)]
         self._inputs, self._tangents = wiring.inputs(), wiring.tangents()
@@ -83,7 +83,7 @@ class Specialization:
 
     def backward(self, saved: list[torch.Tensor], tangents: list[Any], seed: int, retain: bool) -> list[Any]:
         """Empties `saved`."""
-        handles = _private.handles_of(saved + [pick(tangents) for pick in self._tangents])
+        handles = _private.handles_of(saved + [_private.in_memory(pick(tangents)) for pick in self._tangents])
         saved.clear()
         gradients = self._run(self._native.backward, handles, seed, retain)
         return [pick(gradients) for pick in self._gradients]
@@ -91,10 +91,11 @@ class Specialization:
     def _run(
         self, run: Callable[..., list[Any]], handles: list[Any], seed: int, *more: bool
     ) -> list[torch.Tensor]:
-        on_gpu = self._gpu >= 0
-        stream = torch.cuda.current_stream(self._gpu).cuda_stream if on_gpu else 0
         try:
-            with torch.cuda.device(self._gpu) if on_gpu else contextlib.nullcontext():
+            if self._gpu < 0:
+                return _private.tensors_of(run(handles, seed, 0, self._call_external, *more))
+            with torch.cuda.device(self._gpu):
+                stream = torch.cuda.current_stream().cuda_stream
                 return _private.tensors_of(run(handles, seed, stream, self._call_external, *more))
         except MemoryError as error:
             raise torch.OutOfMemoryError(f"{self._device} is out of memory") from error

@@ -52,6 +52,8 @@ class CompiledStep:
 
         self._specialize = specialize
         first = specialize(tuple(symbols.hints.values()))
+        # The code for every call, if no size can change.
+        self.only = None if symbols.hints else first
         # AOTAutograd wants the same number of saved tensors at all sizes. Spare slots hold an empty one.
         self.slots = first.saved_count + (first.saved_count // 2 + _SPARE_SLOTS if symbols.hints else 0)
 
