@@ -42,12 +42,7 @@ class BlockedMatmul {
             .bias = call.bias && done == 0 ? reinterpret_cast<const float*>(call.bias) + column : nullptr};
         (call.rhs.transposed ? pack_columns : pack_rows)(
             corner(call.rhs, DType::F32, {tile.matrix, done, column}), strip.depth, strip.columns, packed);
-        for (int64_t rows = tile.rows; rows > 0; rows -= kBlockRows) {
-          lookahead.advance();
-          kStripFunctions[std::min(rows, kBlockRows) - 1](strip);
-          strip.lhs += kBlockRows * strip.row_step;
-          strip.sums += kBlockRows * strip.pitch;
-        }
+        multiply_strips(strip, tile.rows, room->strips, lookahead);
       }
     }
   }
@@ -60,9 +55,12 @@ class BlockedMatmul {
   static constexpr int64_t kBlockRows = Isa::kBlockRows, kPanelColumns = 2 * kLanes;
   // The right operand is packed this much at a time, which the second cache holds.
   static constexpr int64_t kPackedFloats = 1 << 16, kMostDepth = 256;
+  // Whole cache lines of a transposed left operand.
+  static constexpr int64_t kCopiedRows = 8 * kBlockRows;
 
   struct alignas(64) Packed {
     float floats[kPackedFloats];
+    float strips[Isa::kCopiesStrips ? kCopiedRows * kMostDepth : 1];
   };
 
   // Some rows of the result, over some of the depth.
@@ -146,14 +144,7 @@ class BlockedMatmul {
   }
 
   template <int Rows>
-  [[CUTLINE_VECTORS]] static void multiply_strip(Strip strip) {
-    float copy[kMostDepth * Rows];
-    if (Isa::kCopiesStrips && strip.row_step == 1 && strip.columns > 2 * kPanelColumns) {
-      for (int64_t step = 0; step < strip.depth; ++step)
-        std::memcpy(copy + step * Rows, strip.lhs + step * strip.depth_step, Rows * sizeof(float));
-      strip.lhs = copy;
-      strip.depth_step = Rows;
-    }
+  [[CUTLINE_VECTORS]] static void multiply_strip(const Strip strip) {
     int64_t column = 0;
     for (; column + kLanes < strip.columns; column += kPanelColumns) multiply_block<Rows, 2>(strip, column);
     if (column < strip.columns) multiply_block<Rows, 1>(strip, column);
@@ -163,6 +154,36 @@ class BlockedMatmul {
   static constexpr auto kStripFunctions = []<int... Rows>(std::integer_sequence<int, Rows...>) {
     return std::array{multiply_strip<Rows + 1>...};
   }(std::make_integer_sequence<int, kBlockRows>());
+
+  // Of a transposed operand, each strip with all its depth together.
+  static void copy_strips(const Strip& first, int64_t count, float* copies) {
+    for (int64_t step = 0; step < first.depth; ++step) {
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(copies + (i * first.depth + step) * kBlockRows,
+                    first.lhs + step * first.depth_step + i * kBlockRows, kBlockRows * sizeof(float));
+      }
+    }
+  }
+
+  static void multiply_strips(Strip strip, int64_t rows, float* copies, Lookahead& lookahead) {
+    const auto multiply_next = [&](const float* lhs, int64_t depth_step) {
+      Strip next = strip;
+      next.lhs = lhs;
+      next.depth_step = depth_step;
+      lookahead.advance();
+      kStripFunctions[std::min(rows, kBlockRows) - 1](next);
+      strip.lhs += kBlockRows * strip.row_step;
+      strip.sums += kBlockRows * strip.pitch;
+      rows -= kBlockRows;
+    };
+    const bool is_copied = Isa::kCopiesStrips && strip.row_step == 1 && strip.columns > 2 * kPanelColumns;
+    while (is_copied && rows >= kBlockRows) {
+      const int64_t count = std::min(rows, kCopiedRows) / kBlockRows;
+      copy_strips(strip, count, copies);
+      for (int64_t i = 0; i < count; ++i) multiply_next(copies + i * strip.depth * kBlockRows, kBlockRows);
+    }
+    while (rows > 0) multiply_next(strip.lhs, strip.depth_step);
+  }
 };
 
 }  // namespace cutline::tiles
