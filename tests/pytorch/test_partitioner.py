@@ -400,6 +400,7 @@ def test_equal_partitioners_share_a_compiled_graph():
         )(x)
     assert sum(len(partitioner.plans) for partitioner in partitioners) == 1
     assert partitioners[0] != Partitioner(saved_bytes=1)
+    assert Partitioner(saved_bytes=1, objective="flops") == Partitioner(objective="flops", saved_bytes=1)
 
 
 def test_the_cache_key_of_a_budget_follows_symbolic_sizes():

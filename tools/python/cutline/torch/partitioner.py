@@ -97,7 +97,7 @@ class Partitioner(_private.CustomPartitionerFn):
 
     def __repr__(self) -> str:
         given = {**self.options, **({"report": os.fspath(self.report)} if self.report else {})}
-        return f"Partitioner({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+        return f"Partitioner({', '.join(f'{name}={value!r}' for name, value in sorted(given.items()))})"
 
     def _plan(
         self, module: fx.GraphModule, num_fwd_outputs: int, fuses: bool, parameters: set[int]
