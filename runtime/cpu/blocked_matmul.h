@@ -31,8 +31,7 @@ class BlockedMatmul {
       for (int64_t column = tile.column, end = column + tile.columns; column < end; column += most_columns) {
         Strip strip{
             .lhs = floats_at(call.lhs, tile.row, done),
-            .row_step = call.lhs.offset_of(0, 1, 0),
-            .depth_step = call.lhs.offset_of(0, 0, 1),
+            .lhs_pitch = call.lhs.pitch,
             .packed = packed,
             .depth = std::min(most_depth, call.size.depth - done),
             .columns = std::min(most_columns, end - column),
@@ -42,7 +41,8 @@ class BlockedMatmul {
             .bias = call.bias && done == 0 ? reinterpret_cast<const float*>(call.bias) + column : nullptr};
         (call.rhs.transposed ? pack_columns : pack_rows)(
             corner(call.rhs, DType::F32, {tile.matrix, done, column}), strip.depth, strip.columns, packed);
-        multiply_strips(strip, tile.rows, room->strips, lookahead);
+        (call.lhs.transposed ? multiply_strips<true> : multiply_strips<false>)(strip, tile.rows, room->strips,
+                                                                               lookahead);
       }
     }
   }
@@ -66,7 +66,7 @@ class BlockedMatmul {
   // Some rows of the result, over some of the depth.
   struct Strip {
     const float* lhs;
-    int64_t row_step, depth_step;
+    int64_t lhs_pitch;
     const float* packed;
     int64_t depth, columns;
     float* sums;
@@ -75,24 +75,24 @@ class BlockedMatmul {
     const float* bias;
   };
 
-  // Packed rows come in panels of kPanelColumns, each with all its rows together.
-  static float* packed_place(float* packed, int64_t depth, int64_t row, int64_t column) {
-    return packed + (column / kPanelColumns * depth + row) * kPanelColumns + column % kPanelColumns;
-  }
-
-  [[CUTLINE_VECTORS]] static void pack_rows(const Matrix& rhs, int64_t depth, int64_t columns,
-                                            float* packed) {
+  // Packed rows come in panels of kPanelColumns, each with all its rows together. A matrix that is passed by
+  // value is not read again after every store.
+  [[CUTLINE_VECTORS]] static void pack_rows(const Matrix rhs, int64_t depth, int64_t columns, float* packed) {
     for (int64_t row = 0; row < depth; ++row) {
-      for (int64_t column = 0; column < columns; column += kLanes) {
-        Isa::store(packed_place(packed, depth, row, column),
-                   Isa::load(row_of<float>(rhs, row) + column, Isa::first_lanes(columns - column)));
-      }
+      const float* const line = row_of<float>(rhs, row);
+      float* panel = packed + row * kPanelColumns;
+      int64_t column = 0;
+      for (; column + kPanelColumns <= columns; column += kPanelColumns, panel += depth * kPanelColumns)
+        std::memcpy(panel, line + column, kPanelColumns * sizeof(float));
+      for (; column < columns; column += kLanes, panel += kLanes)
+        Isa::store(panel, Isa::load(line + column, Isa::first_lanes(columns - column)));
     }
   }
 
-  [[CUTLINE_VECTORS]] static void pack_columns(const Matrix& rhs, int64_t depth, int64_t columns,
+  [[CUTLINE_VECTORS]] static void pack_columns(const Matrix rhs, int64_t depth, int64_t columns,
                                                float* packed) {
     for (int64_t column = 0; column < columns; column += kLanes) {
+      float* const panel = packed + column / kPanelColumns * depth * kPanelColumns + column % kPanelColumns;
       for (int64_t row = 0; row < depth; row += kLanes) {
         Vector square[kLanes];
 #pragma GCC unroll 16
@@ -103,14 +103,15 @@ class BlockedMatmul {
         Isa::transpose(square);
 #pragma GCC unroll 16
         for (int64_t i = 0; i < kLanes; ++i) {
-          if (row + i < depth) Isa::store(packed_place(packed, depth, row + i, column), square[i]);
+          if (row + i < depth) Isa::store(panel + (row + i) * kPanelColumns, square[i]);
         }
       }
     }
   }
 
-  template <int Rows, int Vectors>
-  [[CUTLINE_VECTORS, gnu::always_inline]] static void multiply_block(const Strip& strip, int64_t column) {
+  template <bool Transposed, int Rows, int Vectors>
+  [[CUTLINE_VECTORS, gnu::always_inline]] static void multiply_block(const Strip& strip, int64_t column,
+                                                                     int64_t columns) {
     Vector sums[Rows][Vectors];
     typename Isa::Mask inside[Vectors];
     const auto place = [&](int row, int vector) {
@@ -118,22 +119,22 @@ class BlockedMatmul {
     };
     for (int vector = 0; vector < Vectors; ++vector) {
       const int64_t first = column + vector * kLanes;
-      inside[vector] = Isa::first_lanes(strip.columns - first);
+      inside[vector] = Isa::first_lanes(columns - vector * kLanes);
       const Vector bias = strip.bias ? Isa::load(strip.bias + first, inside[vector]) : Vector{};
 #pragma GCC unroll 8
       for (int row = 0; row < Rows; ++row)
         sums[row][vector] = strip.adds ? bias + Isa::load(place(row, vector), inside[vector]) : bias;
     }
-    const float* left = strip.lhs;
     const float* right = strip.packed + column * strip.depth;
-    for (int64_t left_over = strip.depth; left_over > 0;
-         --left_over, left += strip.depth_step, right += kPanelColumns) {
+    // Every instruction that is no multiply-add counts when another thread shares the core.
+#pragma GCC unroll 4
+    for (int64_t step = 0; step < strip.depth; ++step, right += kPanelColumns) {
 #pragma GCC unroll 8
       for (int row = 0; row < Rows; ++row) {
-        for (int vector = 0; vector < Vectors; ++vector) {
-          sums[row][vector] =
-              Isa::multiply_add(left[row * strip.row_step], right + vector * kLanes, sums[row][vector]);
-        }
+        const float left =
+            strip.lhs[Transposed ? step * strip.lhs_pitch + row : row * strip.lhs_pitch + step];
+        for (int vector = 0; vector < Vectors; ++vector)
+          sums[row][vector] = Isa::multiply_add(left, right + vector * kLanes, sums[row][vector]);
       }
     }
 #pragma GCC unroll 8
@@ -143,46 +144,53 @@ class BlockedMatmul {
     }
   }
 
-  template <int Rows>
+  template <bool Transposed, int Rows>
   [[CUTLINE_VECTORS]] static void multiply_strip(const Strip strip) {
     int64_t column = 0;
-    for (; column + kLanes < strip.columns; column += kPanelColumns) multiply_block<Rows, 2>(strip, column);
-    if (column < strip.columns) multiply_block<Rows, 1>(strip, column);
+    // With a constant width, whole panels need no masks.
+    for (; column + kPanelColumns <= strip.columns; column += kPanelColumns)
+      multiply_block<Transposed, Rows, 2>(strip, column, kPanelColumns);
+    if (const int64_t rest = strip.columns - column; rest > kLanes)
+      multiply_block<Transposed, Rows, 2>(strip, column, rest);
+    else if (rest > 0)
+      multiply_block<Transposed, Rows, 1>(strip, column, rest);
   }
 
   // By the number of rows, less one.
+  template <bool Transposed>
   static constexpr auto kStripFunctions = []<int... Rows>(std::integer_sequence<int, Rows...>) {
-    return std::array{multiply_strip<Rows + 1>...};
+    return std::array{multiply_strip<Transposed, Rows + 1>...};
   }(std::make_integer_sequence<int, kBlockRows>());
 
   // Of a transposed operand, each strip with all its depth together.
-  static void copy_strips(const Strip& first, int64_t count, float* copies) {
+  static void copy_strips(const Strip first, int64_t count, float* copies) {
     for (int64_t step = 0; step < first.depth; ++step) {
       for (int64_t i = 0; i < count; ++i) {
         std::memcpy(copies + (i * first.depth + step) * kBlockRows,
-                    first.lhs + step * first.depth_step + i * kBlockRows, kBlockRows * sizeof(float));
+                    first.lhs + step * first.lhs_pitch + i * kBlockRows, kBlockRows * sizeof(float));
       }
     }
   }
 
+  template <bool Transposed>
   static void multiply_strips(Strip strip, int64_t rows, float* copies, Lookahead& lookahead) {
-    const auto multiply_next = [&](const float* lhs, int64_t depth_step) {
+    const auto multiply_next = [&](const float* lhs, int64_t lhs_pitch) {
       Strip next = strip;
       next.lhs = lhs;
-      next.depth_step = depth_step;
+      next.lhs_pitch = lhs_pitch;
       lookahead.advance();
-      kStripFunctions[std::min(rows, kBlockRows) - 1](next);
-      strip.lhs += kBlockRows * strip.row_step;
+      kStripFunctions<Transposed>[std::min(rows, kBlockRows) - 1](next);
+      strip.lhs += kBlockRows * (Transposed ? 1 : strip.lhs_pitch);
       strip.sums += kBlockRows * strip.pitch;
       rows -= kBlockRows;
     };
-    const bool is_copied = Isa::kCopiesStrips && strip.row_step == 1 && strip.columns > 2 * kPanelColumns;
+    const bool is_copied = Isa::kCopiesStrips && Transposed && strip.columns > 2 * kPanelColumns;
     while (is_copied && rows >= kBlockRows) {
       const int64_t count = std::min(rows, kCopiedRows) / kBlockRows;
       copy_strips(strip, count, copies);
       for (int64_t i = 0; i < count; ++i) multiply_next(copies + i * strip.depth * kBlockRows, kBlockRows);
     }
-    while (rows > 0) multiply_next(strip.lhs, strip.depth_step);
+    while (rows > 0) multiply_next(strip.lhs, strip.lhs_pitch);
   }
 };
 
