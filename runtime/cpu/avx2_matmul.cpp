@@ -13,8 +13,8 @@ struct Avx2 {
   using Vector = __m256;
   // A count of lanes. Masked stores are slow on AMD's processors, so whole vectors do without.
   using Mask = int64_t;
-  static constexpr int64_t kLanes = 8, kBlockRows = 6;
-  static constexpr bool kCopiesStrips = true;
+  static constexpr int64_t kLanes = 8, kBlockRows = 6, kBlockVectors = 2, kPackedFloats = 1 << 16;
+  static constexpr bool kCopiesStrips = true, kPrefetchesSums = false;
 
   static Mask first_lanes(int64_t count) { return count; }
 

@@ -12,8 +12,7 @@ namespace {
 struct Avx512 {
   using Vector = __m512;
   using Mask = __mmask16;
-  static constexpr int64_t kLanes = 16, kBlockRows = 8;
-  static constexpr bool kCopiesStrips = false;
+  static constexpr int64_t kLanes = 16;
 
   static Mask first_lanes(int64_t count) { return (1U << std::clamp<int64_t>(count, 0, kLanes)) - 1; }
 
@@ -46,10 +45,24 @@ struct Avx512 {
   }
 };
 
+struct NarrowBlocks : Avx512 {
+  static constexpr int64_t kBlockRows = 8, kBlockVectors = 2, kPackedFloats = 1 << 16;
+  static constexpr bool kCopiesStrips = false, kPrefetchesSums = false;
+};
+
+struct WideBlocks : Avx512 {
+  static constexpr int64_t kBlockRows = 6, kBlockVectors = 4, kPackedFloats = 1 << 17;
+  static constexpr bool kCopiesStrips = true, kPrefetchesSums = true;
+};
+
 }  // namespace
 
 VectorMatmul avx512_matmul() {
-  return __builtin_cpu_supports("avx512f") ? BlockedMatmul<Avx512>::multiply : nullptr;
+  return __builtin_cpu_supports("avx512f") ? BlockedMatmul<NarrowBlocks>::multiply : nullptr;
+}
+
+VectorMatmul wide_avx512_matmul() {
+  return __builtin_cpu_supports("avx512f") ? BlockedMatmul<WideBlocks>::multiply : nullptr;
 }
 
 }  // namespace cutline::tiles
@@ -57,5 +70,6 @@ VectorMatmul avx512_matmul() {
 #else
 
 cutline::tiles::VectorMatmul cutline::tiles::avx512_matmul() { return nullptr; }
+cutline::tiles::VectorMatmul cutline::tiles::wide_avx512_matmul() { return nullptr; }
 
 #endif

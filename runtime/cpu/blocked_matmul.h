@@ -52,9 +52,9 @@ class BlockedMatmul {
 
   static constexpr int64_t kLanes = Isa::kLanes;
   // A block of sums that stays in registers.
-  static constexpr int64_t kBlockRows = Isa::kBlockRows, kPanelColumns = 2 * kLanes;
+  static constexpr int64_t kBlockRows = Isa::kBlockRows, kPanelColumns = Isa::kBlockVectors * kLanes;
   // The right operand is packed this much at a time, which the second cache holds.
-  static constexpr int64_t kPackedFloats = 1 << 16, kMostDepth = 256;
+  static constexpr int64_t kPackedFloats = Isa::kPackedFloats, kMostDepth = 256;
   // Whole cache lines of a transposed left operand.
   static constexpr int64_t kCopiedRows = 8 * kBlockRows;
 
@@ -109,6 +109,18 @@ class BlockedMatmul {
     }
   }
 
+  // Into the second cache: to the right, or at the start of the next strip.
+  [[gnu::always_inline]] static void prefetch_next_block(const Strip& strip, int64_t column) {
+    const int64_t next = column + kPanelColumns;
+    const float* const sums = strip.sums + (next < strip.columns ? next : kBlockRows * strip.pitch);
+#pragma GCC unroll 8
+    for (int64_t row = 0; row < kBlockRows; ++row) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kPanelColumns; i += kLanes)
+        __builtin_prefetch(sums + row * strip.pitch + i, 0, 2);
+    }
+  }
+
   template <bool Transposed, int Rows, int Vectors>
   [[CUTLINE_VECTORS, gnu::always_inline]] static void multiply_block(const Strip& strip, int64_t column,
                                                                      int64_t columns) {
@@ -117,6 +129,7 @@ class BlockedMatmul {
     const auto place = [&](int row, int vector) {
       return strip.sums + row * strip.pitch + column + vector * kLanes;
     };
+#pragma GCC unroll 4
     for (int vector = 0; vector < Vectors; ++vector) {
       const int64_t first = column + vector * kLanes;
       inside[vector] = Isa::first_lanes(columns - vector * kLanes);
@@ -125,6 +138,7 @@ class BlockedMatmul {
       for (int row = 0; row < Rows; ++row)
         sums[row][vector] = strip.adds ? bias + Isa::load(place(row, vector), inside[vector]) : bias;
     }
+    if constexpr (Isa::kPrefetchesSums) prefetch_next_block(strip, column);
     const float* right = strip.packed + column * strip.depth;
     // Every instruction that is no multiply-add counts when another thread shares the core.
 #pragma GCC unroll 4
@@ -133,15 +147,26 @@ class BlockedMatmul {
       for (int row = 0; row < Rows; ++row) {
         const float left =
             strip.lhs[Transposed ? step * strip.lhs_pitch + row : row * strip.lhs_pitch + step];
+#pragma GCC unroll 4
         for (int vector = 0; vector < Vectors; ++vector)
           sums[row][vector] = Isa::multiply_add(left, right + vector * kLanes, sums[row][vector]);
       }
     }
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
+#pragma GCC unroll 4
       for (int vector = 0; vector < Vectors; ++vector)
         Isa::store(place(row, vector), sums[row][vector], inside[vector]);
     }
+  }
+
+  // The last columns, with as few vectors as cover them.
+  template <bool Transposed, int Rows, int Vectors>
+  [[CUTLINE_VECTORS, gnu::always_inline]] static void multiply_rest(const Strip& strip, int64_t column) {
+    if (const int64_t rest = strip.columns - column; rest > (Vectors - 1) * kLanes)
+      multiply_block<Transposed, Rows, Vectors>(strip, column, rest);
+    else if constexpr (Vectors > 1)
+      multiply_rest<Transposed, Rows, Vectors - 1>(strip, column);
   }
 
   template <bool Transposed, int Rows>
@@ -149,11 +174,8 @@ class BlockedMatmul {
     int64_t column = 0;
     // With a constant width, whole panels need no masks.
     for (; column + kPanelColumns <= strip.columns; column += kPanelColumns)
-      multiply_block<Transposed, Rows, 2>(strip, column, kPanelColumns);
-    if (const int64_t rest = strip.columns - column; rest > kLanes)
-      multiply_block<Transposed, Rows, 2>(strip, column, rest);
-    else if (rest > 0)
-      multiply_block<Transposed, Rows, 1>(strip, column, rest);
+      multiply_block<Transposed, Rows, Isa::kBlockVectors>(strip, column, kPanelColumns);
+    multiply_rest<Transposed, Rows, Isa::kBlockVectors>(strip, column);
   }
 
   // By the number of rows, less one.

@@ -132,7 +132,8 @@ TEST_CASE("the vector matmuls at every edge of their blocks") {
     tiles::VectorMatmul kernel;
   };
   const auto [name, kernel] =
-      GENERATE(std::pair{"AVX2", tiles::avx2_matmul()}, std::pair{"AVX-512", tiles::avx512_matmul()});
+      GENERATE(std::pair{"AVX2", tiles::avx2_matmul()}, std::pair{"AVX-512", tiles::avx512_matmul()},
+               std::pair{"wide AVX-512", tiles::wide_avx512_matmul()});
   if (!kernel) {
     WARN("this processor has no " << name);
     return;
@@ -145,6 +146,8 @@ TEST_CASE("the vector matmuls at every edge of their blocks") {
                                             {9, 40, 1},
                                             {13, 49, 33},
                                             {10, 290, 270},
+                                            {10, 550, 270},
+                                            {55, 140, 20},
                                             {530, 70, 20}}) {
     for (int flags = 0; flags < 32; ++flags) {
       CAPTURE(name, rows, columns, depth, flags);

@@ -12,12 +12,13 @@ namespace {
 
 bool is_thin(const MatmulSize& size) { return std::min({size.rows, size.columns, size.depth}) < 32; }
 
-// Null where BLAS is as fast. MKL keeps its best kernels for Intel's processors.
+// Null where BLAS is as fast, or has not been timed against these.
 tiles::VectorMatmul own_kernel_for(const MatmulSize& size) {
   // Below these sizes most of a block of sums is idle.
   if (size.operands != DType::F32 || size.rows < 4 || size.columns < 8 || size.depth == 0) return nullptr;
 #ifdef __x86_64__
   if (__builtin_cpu_is("amd")) return tiles::avx512_matmul() ? tiles::avx512_matmul() : tiles::avx2_matmul();
+  if (__builtin_cpu_is("intel")) return tiles::wide_avx512_matmul();
 #endif
   return nullptr;
 }
