@@ -204,15 +204,15 @@ class BlockedMatmul {
       kStripFunctions<Transposed>[std::min(rows, kBlockRows) - 1](next);
       strip.lhs += kBlockRows * (Transposed ? 1 : strip.lhs_pitch);
       strip.sums += kBlockRows * strip.pitch;
-      rows -= kBlockRows;
     };
     const bool is_copied = Isa::kCopiesStrips && Transposed && strip.columns > 2 * kPanelColumns;
     while (is_copied && rows >= kBlockRows) {
       const int64_t count = std::min(rows, kCopiedRows) / kBlockRows;
       copy_strips(strip, count, copies);
-      for (int64_t i = 0; i < count; ++i) multiply_next(copies + i * strip.depth * kBlockRows, kBlockRows);
+      for (int64_t i = 0; i < count; ++i, rows -= kBlockRows)
+        multiply_next(copies + i * strip.depth * kBlockRows, kBlockRows);
     }
-    while (rows > 0) multiply_next(strip.lhs, strip.lhs_pitch);
+    for (; rows > 0; rows -= kBlockRows) multiply_next(strip.lhs, strip.lhs_pitch);
   }
 };
 
