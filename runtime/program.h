@@ -120,6 +120,8 @@ struct KernelCode {
 struct IndexCheck {
   std::string node;
   int64_t size = 0;
+  // If not empty, it stands for the index and the size: "an integer is divided by zero in node 'div'".
+  std::string cause;
 };
 
 struct Input {

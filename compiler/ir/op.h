@@ -87,19 +87,25 @@ struct Elementwise {
   bool operator==(const Elementwise&) const = default;
 };
 
-// An f32 in [0, 1) for each element of the i64 operand, its counter. With mix() SplitMix64's finaliser and
-// g = 0x9e3779b97f4a7c15, key = mix(seed + g * (stream + 1)), and the result is
-// (mix(key + g * (counter + 1)) >> 40) / 2^24.
+// A draw for each element of the i64 operand, its counter: 64 random bits as an i64, or their top 24 over
+// 2^24, as an f32 in [0, 1). With mix() SplitMix64's finaliser and g = 0x9e3779b97f4a7c15, the bits are
+// mix(start + step * (counter + 1)), where start = mix(seed) and step = mix(start + g * (stream + 1)) | 1.
+// Each seed and stream has a step of its own, so no sequence is a shifted copy of another.
 struct Random {
   int64_t stream;
   bool operator==(const Random&) const = default;
 };
 
 // The integer operand as an i64 in [0, size). If `wraps`, a negative one first has `size` added. Anything
-// else fails the step with a message, and counts as 0 until then.
+// else fails the step with a message, and counts as 0 until then. With size 1 it checks that a flag is
+// clear, which is how a lowering refuses a value that is no index.
 struct CheckIndex {
   int64_t size;
   bool wraps;
+  // What the message says in place of the index and the size, if anything.
+  std::string cause;
+  // On a GPU the result is 0, and nothing fails.
+  bool cpu_only = false;
   bool operator==(const CheckIndex&) const = default;
 };
 
