@@ -1,8 +1,11 @@
 #include "cutline/passes/device.h"
 
+#include <charconv>
 #include <filesystem>
+#include <optional>
 
 #include "cutline/compiler/format/json_fields.h"
+#include "cutline/passes/card_rates.h"
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/files.h"
 
@@ -21,6 +24,7 @@ using namespace json_fields;
 constexpr int64_t kMostFileBytes = 1 << 16;
 // Keeps every predicted time finite and above zero.
 constexpr double kMostRate = 1e30;
+constexpr std::string_view kTf32Suffix = "+tf32";
 
 double number_of(const Json& json, double least, double most) {
   const double value = json.kind == Kind::Integer ? static_cast<double>(json.integer) : json.real;
@@ -31,21 +35,54 @@ double number_of(const Json& json, double least, double most) {
 
 double rate_of(const Json& json) { return number_of(json, 1, kMostRate); }
 
-Device device_of(const Json& file, std::string_view default_name) {
+Device device_of(const Json& file, std::string_view default_name, bool tf32) {
   const auto [kind, bandwidth, matrix, scalar, launch, name] =
       members(file,
               {"kind", "bytes_per_second", "matrix_flops_per_second", "scalar_ops_per_second",
                "launch_seconds", "name"},
               5);
-  const auto [narrow, single, wide] = members(*matrix, {"16", "32", "64"}, 3);
+  const auto [narrow, single, wide, rounded] = members(*matrix, {"16", "32", "64", "tf32"}, 3);
+  const double single_rate = rate_of(*single), tf32_rate = rounded ? rate_of(*rounded) : single_rate;
   return {.name = name ? text_of(*name) : std::string(default_name),
           .target = choice_of<Target>(*kind, {"cpu", "gpu"}),
           .bytes_per_second = rate_of(*bandwidth),
           .matrix_flops_16 = rate_of(*narrow),
-          .matrix_flops_32 = rate_of(*single),
+          .matrix_flops_32 = tf32 ? tf32_rate : single_rate,
           .matrix_flops_64 = rate_of(*wide),
           .scalar_ops_per_second = rate_of(*scalar),
           .launch_seconds = number_of(*launch, 0, 1)};
+}
+
+Device parse(std::string_view text, std::string_view place, bool tf32) {
+  JsonFile file(text, place);
+  try {
+    return device_of(file.parse(), place, tf32);
+  } catch (const Fault& fault) {
+    file.fail(*fault.at, fault.message);
+  }
+}
+
+// 0 for "cuda", and 3 for "cuda:3".
+std::optional<int> card_ordinal(std::string_view name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name == "cuda") return 0;
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  int ordinal = 0;
+  const auto [end, error] = std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), ordinal);
+  if (error != std::errc() || end != name.data() + name.size() || ordinal < 0) return std::nullopt;
+  return ordinal;
+}
+
+Device load(const std::string& name, bool tf32) {
+  if (name == "h100") return parse(embedded::device_h100(), name, tf32);
+  if (name == "a100") return parse(embedded::device_a100(), name, tf32);
+  if (name == "cpu") return parse(embedded::device_cpu(), name, tf32);
+  if (const std::optional<int> ordinal = card_ordinal(name))
+    return device_of(read_card(*ordinal), read_card_speed(*ordinal), tf32);
+  std::error_code ignored;
+  if (!std::filesystem::exists(name, ignored))
+    throw UserError("the device '{}' is not cuda, cuda:N, h100, a100, cpu or a file", name);
+  return parse(read_file(name, kMostFileBytes), name, tf32);
 }
 
 }  // namespace
@@ -55,23 +92,13 @@ double Device::matrix_flops_per_second(DType operands) const {
   return size_of(operands) == 4 ? matrix_flops_32 : matrix_flops_64;
 }
 
-Device parse_device(std::string_view text, std::string_view place) {
-  JsonFile file(text, place);
-  try {
-    return device_of(file.parse(), place);
-  } catch (const Fault& fault) {
-    file.fail(*fault.at, fault.message);
-  }
-}
+Device parse_device(std::string_view text, std::string_view place) { return parse(text, place, false); }
 
 Device load_device(const std::string& name_or_path) {
-  if (name_or_path == "h100") return parse_device(embedded::device_h100(), name_or_path);
-  if (name_or_path == "a100") return parse_device(embedded::device_a100(), name_or_path);
-  if (name_or_path == "cpu") return parse_device(embedded::device_cpu(), name_or_path);
-  std::error_code ignored;
-  if (!std::filesystem::exists(name_or_path, ignored))
-    throw UserError("the device '{}' is not h100, a100, cpu or a file", name_or_path);
-  return parse_device(read_file(name_or_path, kMostFileBytes), name_or_path);
+  if (!name_or_path.ends_with(kTf32Suffix)) return load(name_or_path, false);
+  Device device = load(name_or_path.substr(0, name_or_path.size() - kTf32Suffix.size()), true);
+  device.name += kTf32Suffix;
+  return device;
 }
 
 }  // namespace cutline

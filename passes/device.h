@@ -25,7 +25,7 @@ struct Device {
 // `place` names the text in messages.
 Device parse_device(std::string_view text, std::string_view place);
 
-// "h100", "a100", "cpu", or the path of a device file.
+// "cuda", "cuda:N", "h100", "a100", "cpu" or a file's path. "+tf32" after it prices f32 matmuls as TF32.
 Device load_device(const std::string& name_or_path);
 
 }  // namespace cutline

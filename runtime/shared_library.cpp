@@ -2,10 +2,12 @@
 
 #include <cerrno>
 #include <system_error>
+#include <vector>
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/files.h"
@@ -22,18 +24,32 @@ std::string unique_path(int descriptor, uint64_t inode) {
   return path + std::to_string(descriptor);
 }
 
+std::vector<std::string> places_of(std::initializer_list<const char*> names,
+                                   std::span<const std::string> folders) {
+  std::vector<std::string> places(names.begin(), names.end());
+  for (const char* name : names) {
+    for (const std::string& folder : folders) {
+      std::string path = fmt::format("{}/{}", folder, name);
+      if (::access(path.c_str(), F_OK) == 0) places.push_back(std::move(path));
+    }
+  }
+  return places;
+}
+
 }  // namespace
 
 SharedLibrary::SharedLibrary(void* handle, std::string name)
     : handle_(handle, ::dlclose), name_(std::move(name)) {}
 
-SharedLibrary SharedLibrary::open(std::initializer_list<const char*> names, std::string_view complaint) {
+SharedLibrary SharedLibrary::open(std::initializer_list<const char*> names, std::string_view complaint,
+                                  std::span<const std::string> folders) {
   for (const char* name : names) {
     if (void* handle = ::dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE)) return {handle, name};
   }
   std::string reasons;
-  for (const char* name : names) {
-    if (void* handle = ::dlopen(name, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE)) return {handle, name};
+  for (const std::string& place : places_of(names, folders)) {
+    if (void* handle = ::dlopen(place.c_str(), RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE))
+      return {handle, place};
     reasons += fmt::format("{}{}", reasons.empty() ? "" : "; ", ::dlerror());
   }
   throw SystemError("{} ({})", complaint, reasons);

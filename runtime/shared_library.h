@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -10,9 +11,11 @@ namespace cutline {
 
 class SharedLibrary {
  public:
-  // One of `names` that is loaded already, or else the first that opens. It stays for the life of the
-  // process, since such libraries start threads. If none opens, a SystemError that starts with `complaint`.
-  static SharedLibrary open(std::initializer_list<const char*> names, std::string_view complaint);
+  // One of `names` that is loaded already, or else the first that opens, on the library path or failing that
+  // in `folders`. It stays for the life of the process, since such libraries start threads. If none opens, a
+  // SystemError that starts with `complaint`.
+  static SharedLibrary open(std::initializer_list<const char*> names, std::string_view complaint,
+                            std::span<const std::string> folders = {});
 
   // A library given as its file's bytes. It is unloaded with the last copy of the result.
   static SharedLibrary from_bytes(std::string_view bytes);
@@ -37,5 +40,5 @@ class SharedLibrary {
 // functions with macros (cuMemAlloc is cuMemAlloc_v2), so the name is expanded before it is quoted.
 #define CUTLINE_QUOTE(name) #name
 #define CUTLINE_IMPORT(library, name) \
-  decltype(::name)* const name =      \
+  decltype(::name)* name =            \
       (library).function<decltype(::name)>(CUTLINE_QUOTE(name))  // NOLINT(bugprone-macro-parentheses)

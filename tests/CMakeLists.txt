@@ -46,7 +46,7 @@ set_tests_properties(runtime PROPERTIES ENVIRONMENT_MODIFICATION
 
 if(CUTLINE_CODEGEN)
   cutline_add_tests(kernels cutline_standalone test_random_graph)
-  cutline_add_tests(capi cutline_library)
+  cutline_add_tests(capi cutline_library cuda_headers)
   add_dependencies(test_kernels gpusim)
   add_dependencies(test_capi gpusim)
   set_tests_properties(capi PROPERTIES ENVIRONMENT CUTLINE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)

@@ -12,6 +12,7 @@
 #include <cublasLt.h>
 
 #include "cutline/runtime/cuda/driver.h"
+#include "cutline/runtime/cuda/pip_folders.h"
 #include "cutline/runtime/error.h"
 #include "cutline/runtime/shared_library.h"
 
@@ -46,9 +47,13 @@ SharedLibrary open_cublas() {
   check_cuda(driver().cuDriverGetVersion(&version), "give its version");
   if (version < 13000)
     return SharedLibrary::open({"libcublasLt.so.12"},
-                               "matmuls with this CUDA driver need cuBLAS 12 on the library path");
-  return SharedLibrary::open({"libcublasLt.so.13", "libcublasLt.so.12"},
-                             "matmuls on a GPU need cuBLAS 12 or 13 on the library path");
+                               "matmuls with this CUDA driver need cuBLAS 12; pip install "
+                               "nvidia-cublas-cu12, or put it on the library path",
+                               pip_cuda_folders());
+  return SharedLibrary::open(
+      {"libcublasLt.so.13", "libcublasLt.so.12"},
+      "matmuls on a GPU need cuBLAS 12 or 13; pip install nvidia-cublas, or put it on the library path",
+      pip_cuda_folders());
 }
 
 const Api& api() {
@@ -168,6 +173,13 @@ Owned<cublasLtMatmulPreference_t> describe_limits(const MatmulCall& call) {
   return owned;
 }
 
+Owned<cublasLtHandle_t> make_handle(const Gpu& gpu) {
+  const ContextScope scope(gpu);
+  cublasLtHandle_t handle = nullptr;
+  check(api().cublasLtCreate(&handle), "start");
+  return {handle, api().cublasLtDestroy};
+}
+
 // All that the choice of an algorithm depends on.
 std::vector<int64_t> key_of(const MatmulCall& call) {
   const MatmulSize& size = call.size;
@@ -188,8 +200,10 @@ std::vector<int64_t> key_of(const MatmulCall& call) {
 }  // namespace
 
 struct Cublas::State {
-  explicit State(cublasLtHandle_t created) : handle(created, api().cublasLtDestroy) {}
+  explicit State(int ordinal) : gpu(ordinal), handle(make_handle(gpu)) {}
 
+  // Keeps the context that the handle belongs to.
+  Gpu gpu;
   Owned<cublasLtHandle_t> handle;
   std::mutex mutex;
   // The search takes tens of microseconds, longer than many matmuls. Empty where it found nothing.
@@ -211,11 +225,7 @@ struct Cublas::State {
   }
 };
 
-Cublas::Cublas() {
-  cublasLtHandle_t handle = nullptr;
-  check(api().cublasLtCreate(&handle), "start");
-  state_ = std::make_unique<State>(handle);
-}
+Cublas::Cublas(int device_ordinal) : state_(std::make_unique<State>(device_ordinal)) {}
 
 Cublas::~Cublas() = default;
 

@@ -5,10 +5,10 @@
 
 namespace cutline {
 
-// Make, use and destroy it with the GPU's context current. Threads may share one.
+// Use it with the GPU's context current. Threads may share one. Destroying one waits for the whole GPU.
 class Cublas {
  public:
-  Cublas();
+  explicit Cublas(int device_ordinal);
   ~Cublas();
 
   // Queues the matmul on a CUstream. Returns false, having done nothing, if the library has no kernel for it.

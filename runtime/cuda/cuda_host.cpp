@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kMostBatch = 65535;
 
 // The device's own pool hands its free memory back at every synchronisation, so each step would map all of
-// its buffers anew. This one keeps them. Its memory may outlive it.
+// its buffers anew. This one can keep them. Its memory may outlive it.
 std::shared_ptr<void> make_pool(const Gpu& gpu, int device_ordinal) {
   if (!gpu.has_memory_pools()) return nullptr;
   const ContextScope scope(gpu);
@@ -22,25 +22,33 @@ std::shared_ptr<void> make_pool(const Gpu& gpu, int device_ordinal) {
                                   .location = {CU_MEM_LOCATION_TYPE_DEVICE, device_ordinal}};
   CUmemoryPool pool = nullptr;
   check_cuda(driver().cuMemPoolCreate(&pool, &properties), "make a memory pool");
-  std::shared_ptr<void> owned(pool, [&cuda = gpu.cuda()](CUmemoryPool done) {
-    warn_on_failure(cuda.cuMemPoolDestroy(done), "destroy a memory pool");
-  });
-  cuuint64_t kept_bytes = UINT64_MAX;
-  check_cuda(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
-             "set up a memory pool");
-  return owned;
+  return {pool, [&cuda = gpu.cuda()](CUmemoryPool done) {
+            warn_on_failure(cuda.cuMemPoolDestroy(done), "destroy a memory pool");
+          }};
 }
 
 }  // namespace
 
 CudaHost::CudaHost(int device_ordinal, void* stream)
-    : gpu_(std::make_shared<Gpu>(device_ordinal)), stream_(stream), pool_(make_pool(*gpu_, device_ordinal)) {}
+    : ordinal_(device_ordinal),
+      gpu_(std::make_shared<Gpu>(device_ordinal)),
+      stream_(stream),
+      pool_(make_pool(*gpu_, device_ordinal)) {
+  limit_pool(UINT64_MAX);
+}
 
 CudaHost::~CudaHost() {
   const ContextScope scope(*gpu_, std::nothrow);
-  cublas_.reset();
   ones_.clear();
   pool_.reset();
+}
+
+void CudaHost::limit_pool(uint64_t bytes) {
+  if (!pool_) return;
+  const ContextScope scope(*gpu_);
+  check_cuda(driver().cuMemPoolSetAttribute(static_cast<CUmemoryPool>(pool_.get()),
+                                            CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes),
+             "set up a memory pool");
 }
 
 Memory CudaHost::allocate(int64_t bytes) {
@@ -90,11 +98,7 @@ void CudaHost::synchronize() {
   check_cuda(driver().cuStreamSynchronize(static_cast<CUstream>(stream_)), "finish its work");
 }
 
-Cublas& CudaHost::cublas() {
-  const std::scoped_lock lock(mutex_);
-  if (!cublas_) cublas_ = std::make_unique<Cublas>();
-  return *cublas_;
-}
+Cublas& CudaHost::cublas() const { return lasting<Cublas>(ordinal_); }
 
 Memory CudaHost::ones(DType dtype, int64_t count) {
   const std::scoped_lock lock(mutex_);

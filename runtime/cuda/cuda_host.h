@@ -26,6 +26,10 @@ class CudaHost : public Host {
   void download(const std::byte* device_memory, std::span<std::byte> destination);
   void synchronize();
 
+  // At each wait, the pool gives the driver back what it holds beyond this, as far as that is not in use. At
+  // first it gives back nothing.
+  void limit_pool(uint64_t bytes);
+
   // Makes what the matmul will need, so that matmul() allocates nothing and can be captured.
   void prepare(const step::Matmul& matmul);
 
@@ -33,18 +37,18 @@ class CudaHost : public Host {
   void matmul_with_separate_bias(const MatmulCall& call);
 
  private:
-  Cublas& cublas();
+  Cublas& cublas() const;
   // At least `count` of them.
   Memory ones(DType dtype, int64_t count);
   void multiply(const MatmulCall& call);
 
+  int ordinal_;
   std::shared_ptr<const Gpu> gpu_;
   void* stream_;
   // The CUmemoryPool, if the device has them.
   std::shared_ptr<void> pool_;
-  // Guards what is made at first use.
+  // Guards `ones_`.
   std::mutex mutex_;
-  std::unique_ptr<Cublas> cublas_;
   std::map<DType, std::pair<int64_t, Memory>> ones_;
 };
 

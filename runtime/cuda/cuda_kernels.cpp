@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "cutline/runtime/cuda/control.h"
 #include "cutline/runtime/error.h"
+#include "cutline/runtime/files.h"
 #include "cutline/runtime/kernels.h"
 
 namespace cutline {
@@ -53,22 +55,21 @@ class CudaLauncher final : public Launcher {
   std::vector<void*> parameters_;
 };
 
-// Owns the modules. Apart from CudaKernels, so that they are unloaded even if its constructor throws.
+// A GPU's kernels, each loaded once and never unloaded: a kernel's launches may still be queued when its step
+// goes, or be part of a graph that someone has captured.
 class Modules {
  public:
-  explicit Modules(const Gpu& gpu) : gpu_(gpu) {}
-  Modules(const Modules&) = delete;
-  Modules& operator=(const Modules&) = delete;
+  explicit Modules(int ordinal) : gpu_(ordinal) {}
 
-  ~Modules() {
-    const ContextScope scope(gpu_, std::nothrow);
-    const std::scoped_lock lock(capture_mutex());
-    // Their kernels may still be queued.
-    warn_on_failure(gpu_.cuda().cuCtxSynchronize(), "finish the last pass");
-    for (CUmodule module : modules_) warn_on_failure(gpu_.cuda().cuModuleUnload(module), "unload a kernel");
+  CUfunction function_of(const KernelCode& code) {
+    const std::scoped_lock lock(mutex_);
+    CUfunction& function = functions_[{code.name, code.shared_bytes, checksum_of(code.ptx)}];
+    if (!function) function = load(code);
+    return function;
   }
 
-  CUfunction load(const KernelCode& code) {
+ private:
+  CUfunction load(const KernelCode& code) const {
     const ContextScope scope(gpu_);
     std::array<char, 4096> log{};
     std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -78,7 +79,6 @@ class Modules {
     const CUresult status =
         driver().cuModuleLoadDataEx(&module, code.ptx.c_str(), options.size(), options.data(), values.data());
     check_cuda(status, fmt::format("load kernel {}{}{}", code.name, log[0] ? ": " : "", log.data()));
-    modules_.push_back(module);
     CUfunction function = nullptr;
     check_cuda(driver().cuModuleGetFunction(&function, module, code.name.c_str()),
                "find kernel " + code.name);
@@ -90,20 +90,21 @@ class Modules {
     return function;
   }
 
- private:
-  const Gpu& gpu_;
-  std::vector<CUmodule> modules_;
+  Gpu gpu_;
+  std::mutex mutex_;
+  std::map<std::tuple<std::string, int64_t, std::string>, CUfunction> functions_;
 };
 
 class CudaKernels final : public Kernels {
  public:
-  CudaKernels(const Program& program, int ordinal) : gpu_(ordinal), modules_(gpu_) {
+  CudaKernels(const Program& program, int ordinal) : gpu_(ordinal) {
     if (!runs_arch(gpu_.capability(), program.arch)) {
       throw UserError(
           "the kernels were compiled for {}, which this GPU ({}, {}) cannot run; compile them for {}",
           program.arch, gpu_.name(), gpu_.arch(), gpu_.arch());
     }
-    for (const KernelCode& code : program.kernels) kernels_.push_back({&code, modules_.load(code)});
+    auto& modules = lasting<Modules>(ordinal);
+    for (const KernelCode& code : program.kernels) kernels_.push_back({&code, modules.function_of(code)});
   }
 
   std::unique_ptr<Launcher> begin_pass(Host& host, uint64_t seed) const override {
@@ -112,7 +113,6 @@ class CudaKernels final : public Kernels {
 
  private:
   Gpu gpu_;
-  Modules modules_;
   std::vector<CudaKernel> kernels_;
 };
 

@@ -33,11 +33,6 @@ const Driver& driver() {
   return *cuda;
 }
 
-std::mutex& capture_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
-
 void check_cuda(CUresult status, std::string_view action) {
   if (status != CUDA_SUCCESS) throw SystemError("CUDA failed to {}: {}", action, describe(driver(), status));
 }

@@ -1,6 +1,7 @@
 // The CUDA driver API, opened at first use. Only the runtime's own CUDA files include this.
 #pragma once
 
+#include <map>
 #include <mutex>
 
 #include <cuda.h>
@@ -25,9 +26,7 @@ struct Driver {
   CUTLINE_IMPORT(library, cuDevicePrimaryCtxRelease);
   CUTLINE_IMPORT(library, cuCtxPushCurrent);
   CUTLINE_IMPORT(library, cuCtxPopCurrent);
-  CUTLINE_IMPORT(library, cuCtxSynchronize);
   CUTLINE_IMPORT(library, cuModuleLoadDataEx);
-  CUTLINE_IMPORT(library, cuModuleUnload);
   CUTLINE_IMPORT(library, cuModuleGetFunction);
   CUTLINE_IMPORT(library, cuFuncSetAttribute);
   CUTLINE_IMPORT(library, cuLaunchKernel);
@@ -63,8 +62,15 @@ void check_cuda(CUresult status, std::string_view action);
 // error is already on its way up.
 void warn_on_failure(CUresult status, const char* action) noexcept;
 
-// Waiting for a whole context spoils any stream capture that is under way in it, so each holds this.
-std::mutex& capture_mutex();
+// The one T(ordinal) of a GPU, which is made at first use and never destroyed. It is for what the driver
+// cannot release without waiting for the whole context, which spoils any stream capture under way there.
+template <typename T>
+T& lasting(int ordinal) {
+  static std::mutex mutex;
+  static auto* const made = new std::map<int, T>;
+  const std::scoped_lock lock(mutex);
+  return made->try_emplace(ordinal, ordinal).first->second;
+}
 
 inline CUdeviceptr device_pointer(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 

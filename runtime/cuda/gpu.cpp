@@ -1,6 +1,5 @@
 #include "cutline/runtime/cuda/gpu.h"
 
-#include <array>
 #include <charconv>
 
 #include "cutline/runtime/cuda/driver.h"
@@ -8,24 +7,8 @@
 
 namespace cutline {
 
-Gpu::Gpu(int ordinal) : cuda_(driver()) {
-  int count = 0;
-  check_cuda(cuda_.cuDeviceGetCount(&count), "count the GPUs");
-  if (ordinal < 0 || ordinal >= count) throw SystemError("there is no GPU {}: CUDA finds {}", ordinal, count);
+Gpu::Gpu(int ordinal) : cuda_(driver()), card_(read_card(ordinal)) {
   check_cuda(cuda_.cuDeviceGet(&device_, ordinal), "open the GPU");
-
-  std::array<char, 256> name{};
-  check_cuda(cuda_.cuDeviceGetName(name.data(), name.size() - 1, device_), "name the GPU");
-  name_ = name.data();
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    check_cuda(cuda_.cuDeviceGetAttribute(&value, which, device_), "describe the GPU");
-    return value;
-  };
-  capability_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  has_memory_pools_ = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
-
   CUcontext context = nullptr;
   check_cuda(cuda_.cuDevicePrimaryCtxRetain(&context, device_), "open the GPU's context");
   context_ = context;

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "cutline/runtime/cuda/card.h"
+
 namespace cutline {
 
 struct Driver;
@@ -17,12 +19,12 @@ class Gpu {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return card_.name; }
   // 90 for compute capability 9.0.
-  int capability() const { return capability_; }
+  int capability() const { return card_.capability; }
   // "sm_90"
-  std::string arch() const { return "sm_" + std::to_string(capability_); }
-  bool has_memory_pools() const { return has_memory_pools_; }
+  std::string arch() const { return "sm_" + std::to_string(capability()); }
+  bool has_memory_pools() const { return card_.has_memory_pools; }
   int64_t free_bytes() const;
   // The CUcontext.
   void* context() const { return context_; }
@@ -32,10 +34,8 @@ class Gpu {
 
  private:
   const Driver& cuda_;
+  Card card_;
   int device_ = 0;
-  std::string name_;
-  int capability_ = 0;
-  bool has_memory_pools_ = false;
   void* context_ = nullptr;
 };
 

@@ -82,7 +82,6 @@ class Recorder final : public CudaHost {
       status = driver().cuStreamEndCapture(captured, &graph);
       return owned(gpu, graph, driver().cuGraphDestroy);
     };
-    const std::scoped_lock lock(capture_mutex());
     // Relaxed, since cuBLASLt loads its kernels at first use, and other threads go on with their own work.
     check_cuda(driver().cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED),
                "start to record a pass");
@@ -132,10 +131,10 @@ struct Replay::State {
   std::vector<Memory> inputs, outputs, gradients;
   Memory control;
   std::shared_ptr<CUstream_st> recording_stream;
-  // Kept, since the graphs use its memory and its cuBLASLt.
+  // Kept, since the graphs use its memory.
   std::unique_ptr<Recorder> recorder;
   std::shared_ptr<CUgraphExec_st> forward, backward;
-  bool awaits_backward = false;
+  bool awaits_backward = false, may_be_running = false;
 };
 
 Replay::Replay(const Program& program, std::vector<Memory> inputs, int cuda_device, void* stream) {
@@ -164,12 +163,15 @@ Replay::Replay(const Program& program, std::vector<Memory> inputs, int cuda_devi
 }
 
 Replay::~Replay() {
+  // The caller may free the inputs next.
+  if (!state_->may_be_running) return;
   const ContextScope scope(state_->gpu, std::nothrow);
   warn_on_failure(state_->gpu.cuda().cuStreamSynchronize(state_->stream), "finish the last pass");
 }
 
 void Replay::forward(uint64_t seed) {
   const ContextScope scope(state_->gpu);
+  state_->may_be_running = true;
   set_seed(state_->control, seed, state_->stream);
   check_cuda(driver().cuGraphLaunch(state_->forward.get(), state_->stream), "replay forward");
   state_->awaits_backward = true;
@@ -179,12 +181,14 @@ void Replay::backward() {
   if (!std::exchange(state_->awaits_backward, false))
     throw UserError("backward overwrites what forward saved; replay forward first");
   const ContextScope scope(state_->gpu);
+  state_->may_be_running = true;
   check_cuda(driver().cuGraphLaunch(state_->backward.get(), state_->stream), "replay backward");
 }
 
 void Replay::wait() {
   const ContextScope scope(state_->gpu);
   const uint64_t fault = read_fault(state_->control, state_->stream);
+  state_->may_be_running = false;
   if (fault != 0) clear_fault(state_->control, state_->stream);
   check_fault(state_->program, fault);
 }

@@ -142,6 +142,28 @@ def test_a_recording_replays_on_each_new_batch(square, with_simulator):
     ]
 
 
+def test_a_parameter_is_taken_wherever_it_lies(square):
+    import torch
+
+    class OnGpu(torch.Tensor):
+        """Takes the path of a GPU's tensor, on which the step asks for the capsule itself."""
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream):
+            streams.append(stream)
+            return self.as_subclass(torch.Tensor).__dlpack__()
+
+    step, streams = cutline.compile(square), []
+    for x in torch.full((8, 3), 2.0), torch.full((8, 3), 2.0).as_subclass(OnGpu):
+        outputs, _ = step.forward(inputs(x=torch.nn.Parameter(x)))
+        assert np.from_dlpack(outputs["y"]).tolist() == [12] * 8
+    assert streams == [1]
+    with pytest.raises(cutline.UserError, match="'x' does not give its memory"):
+        step.forward(inputs(x=torch.ones(8, 3, dtype=torch.cfloat).conj().as_subclass(OnGpu)))
+
+
 def test_a_cpu_step_cannot_be_recorded(square):
     with pytest.raises(cutline.UserError, match="compiled for cuda"):
         cutline.compile(square).record(inputs())
@@ -163,6 +185,7 @@ def test_signatures_stay():
         cutline.Step.backward: "self tape tangents",
         cutline.Step.run: "self inputs seed",
         cutline.Step.record: "self inputs",
+        cutline.Step.release_memory: "self",
         cutline.Recording.forward: "self seed",
     }
     assert {function: " ".join(inspect.signature(function).parameters) for function in promised} == promised

@@ -9,7 +9,7 @@ import two_ranks
 
 @pytest.mark.parametrize(
     "entries",
-    [("backend", "under_eager_kernels"), pytest.param(("under_inductor",), marks=pytest.mark.on_demand)],
+    [("backend", "under_eager_kernels"), pytest.param(("under_inductor",), marks=pytest.mark.slow)],
     ids="-".join,
 )
 def test_two_ranks_get_one_plan_and_the_gradients_of_one_process(entries, tmp_path):

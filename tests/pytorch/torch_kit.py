@@ -48,7 +48,7 @@ def compile_through(entry, fn, **options):
     return entry(fn, Partitioner(**options))
 
 
-REAL_INDUCTOR = pytest.param(under_inductor, marks=pytest.mark.on_demand)
+REAL_INDUCTOR = pytest.param(under_inductor, marks=pytest.mark.slow)
 
 
 def leaf(*shape, dtype=torch.float32):

@@ -58,6 +58,18 @@ Array default_of(const Input& input) {
   return {.type = type, .data = Memory(tensor, tensor->data())};
 }
 
+// What a loop of steps takes, in which each step's results live until the next one's are made. A pool that
+// kept less would map memory anew in each step.
+int64_t steady_bytes(const Program& program) {
+  // The driver's pools grow in pieces of this size.
+  constexpr int64_t kPoolPieceBytes = 32 << 20;
+  int64_t bytes = program.peak_bytes + kPoolPieceBytes;
+  for (const Input& input : program.inputs) bytes += input.tensor.type.bytes();
+  for (const Output& output : program.outputs) bytes += output.tensor.type.bytes();
+  for (const Output& gradient : program.gradients) bytes += gradient.tensor.type.bytes();
+  return bytes;
+}
+
 }  // namespace
 
 // Moves arrays between the caller's memory and the program's buffers.
@@ -65,12 +77,19 @@ class StepRunner::Stage {
  public:
   Stage(const Program& program, int cuda_device) : program_(program) {
     if (program.target != Target::Cuda) return;
-    gpu_.emplace(cuda_device);
+    gpu_.emplace(cuda_device).limit_pool(steady_bytes(program));
     device_ = cuda_device;
   }
 
   Host& host() { return gpu_ ? static_cast<Host&>(*gpu_) : cpu_; }
   int device() const { return device_; }
+
+  void release_memory() {
+    if (!gpu_) return;
+    gpu_->limit_pool(0);
+    gpu_->synchronize();
+    gpu_->limit_pool(steady_bytes(program_));
+  }
 
   std::vector<Memory> place_all(const NamedArrays& given, Pass pass) {
     check_names(program_, given, pass);
@@ -191,5 +210,7 @@ Recording StepRunner::record(const NamedArrays& inputs) const {
   recording.gradients = stage_->fetch_all(program_.gradients, recording.replay->gradients(), device);
   return recording;
 }
+
+void StepRunner::release_memory() const { stage_->release_memory(); }
 
 }  // namespace cutline

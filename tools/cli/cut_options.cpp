@@ -22,7 +22,8 @@ void add_cut_options(CLI::App& command, CutOptions& options) {
   add("--saved-bytes", "SIZE", "The most that forward may keep for backward");
   add("--objective", "time|flops", "What to minimise: predicted time (default), or recomputed FLOPs");
   add("--model", "traffic|pytorch", "Cutline's cost model (default), or PyTorch's own cut");
-  add("--device", "h100|a100|cpu|FILE", "The machine to plan for (default: the target's, or h100)");
+  add("--device", "cuda[:N]|h100|a100|cpu|FILE",
+      "The machine to plan for (default: the target's, or h100); add +tf32 for TF32");
   add("--distance-base", "B", "Weighs saving by B ^ distance from backward (default 1.01; pytorch 1.1)");
   const auto no_rewrite = [&options] { options.rewrite = false; };
   command.add_flag_callback("--no-rewrite", no_rewrite, "Choose among the graph's own values only")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 def main() -> None:
     program = Path(__file__).parent / "bin" / "cutline"
-    os.execv(program, ["cutline", *sys.argv[1:]])
+    # The program looks there for pip's cuBLAS.
+    os.execve(program, ["cutline", *sys.argv[1:]], os.environ | {"VIRTUAL_ENV": sys.prefix})
 
 
 if __name__ == "__main__":

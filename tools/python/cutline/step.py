@@ -24,15 +24,22 @@ def _specs(items: Iterable[_core.Input | _core.Output]) -> dict[str, TensorSpec]
     return {x.name: TensorSpec(x.tensor.dtype, tuple(x.tensor.shape), tuple(x.tensor.strides)) for x in items}
 
 
-def _after_their_writers(arrays: Mapping[str, Any]) -> dict[str, object]:
-    """Asks the owner of each GPU array to make the default stream, which we use, wait for its own."""
+def _after_its_writer(name: str, array: Any) -> object:
+    """Asks the owner of a GPU array to make the default stream, which we use, wait for its own."""
     cuda, default_stream = 2, 1
-    return {
-        name: x.__dlpack__(stream=default_stream)
-        if hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] == cuda
-        else x
-        for name, x in arrays.items()
-    }
+    # PyTorch does not export a tensor that autograd tracks, such as a Parameter.
+    if getattr(array, "requires_grad", False):
+        array = array.detach()
+    if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] != cuda:
+        return array
+    try:
+        return array.__dlpack__(stream=default_stream)
+    except BufferError as error:
+        raise UserError(f"input '{name}' does not give its memory through DLPack: {error}") from error
+
+
+def _after_their_writers(arrays: Mapping[str, Any]) -> dict[str, object]:
+    return {name: _after_its_writer(name, array) for name, array in arrays.items()}
 
 
 def _checked_seed(seed: int) -> int:
@@ -125,6 +132,11 @@ class Step:
         """Records a CUDA step on these inputs and tangents. Any in host memory are copied to the GPU once."""
         return Recording(self._runner.record(_after_their_writers(inputs)))
 
+    def release_memory(self) -> None:
+        """Gives back the GPU memory that is kept for the next step. Results and tapes stay valid."""
+        if "_runner" in vars(self):
+            self._runner.release_memory()
+
     @cached_property
     def _runner(self) -> _core.StepRunner:
         # Made at first use, so that a machine with no GPU can still compile for one.
@@ -135,6 +147,8 @@ def compile(source: Graph | Plan, *, arch: str = "", gpu: int = 0, **options: Un
     """Compiles a plan for its own target, or partitions a graph first, by default for the CPU."""
     if not isinstance(source, Plan):
         options["target"] = options.get("target") or "cpu"
+        if options["target"] == "cuda" and not options.get("device") and 0 < gpu < _core.card_count():
+            options["device"] = f"cuda:{gpu}"
         source = partition(source, **options)
     elif options:
         raise UserError(f"{', '.join(options)} cannot change a plan; give cut options to partition()")

@@ -10,6 +10,7 @@
 #include "cutline/compiler/aten/einsum.h"
 #include "cutline/compiler/aten/op_table.h"
 #include "cutline/passes/report/call_order.h"
+#include "cutline/runtime/cuda/card.h"
 #include "cutline/runtime/files.h"
 #include "cutline/tools/python/native/bindings.h"
 #include "cutline/tools/viewer/write_report.h"
@@ -62,6 +63,7 @@ void bind_plan(nb::module_& module) {
         return stored_values(plan.graph, plan.step, backward ? Pass::Backward : Pass::Forward);
       });
   module.def("plan_step", &plan_step, WithoutGil());
+  module.def("card_count", &card_count, WithoutGil());
   module.def("write_report", &write_report, WithoutGil());
   module.def("order_contraction", &order_contraction);
   module.def(

@@ -137,6 +137,7 @@ void bind_running(nb::module_& module) {
       .def(nb::init<Program, int>())
       .def("forward", &forward)
       .def("backward", &backward)
+      .def("release_memory", &StepRunner::release_memory, WithoutGil())
       .def("record", &record, nb::keep_alive<0, 1>());
 }
 

@@ -74,6 +74,9 @@ class StepRunner {
   // memory are copied to the GPU once. The recording must not outlive this runner.
   Recording record(const NamedArrays& inputs) const;
 
+  // Between steps, a runner keeps about as much GPU memory as one step takes. This gives that back too.
+  void release_memory() const;
+
  private:
   class Stage;
 

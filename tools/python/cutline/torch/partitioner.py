@@ -20,7 +20,7 @@ from cutline.errors import UserError
 from cutline.graph import Graph, StrPath
 from cutline.plan import CutOptions, Plan, parse_options, partition
 
-from . import _private, fx_nodes, inductor
+from . import _private, devices, fx_nodes, inductor
 from .fx_graph import JointGraph, read_joint
 from .split import Split, check_functional
 
@@ -68,13 +68,14 @@ class Partitioner(_private.CustomPartitionerFn):
     def uuid(self) -> str:
         """The part of PyTorch's cache keys that stands for this partitioner."""
         device = self.options.get("device")
-        described = Path(device).read_bytes() if device and Path(device).is_file() else b""
+        file = Path(devices.file_of(device)) if device else None
         # A hit would skip the partitioner, and with it the report. Kernels are still found by their source.
         salt = secrets.token_hex() if self.report else ""
         key = (
             _code_digest(),
             sorted((name, str(value)) for name, value in self.options.items()),
-            described,
+            file.read_bytes() if file and file.is_file() else b"",
+            devices.card_settings(),
             # PyTorch's own key leaves out the sizes that a budget was met for.
             _private.size_hints() if self._has_sized_budget() else (),
             salt,
@@ -103,7 +104,10 @@ class Partitioner(_private.CustomPartitionerFn):
         self, module: fx.GraphModule, num_fwd_outputs: int, fuses: bool, parameters: set[int]
     ) -> tuple[JointGraph, Plan]:
         options: CutOptions = {**self.options, "rewrite": False}
-        options["device"] = options.get("device") or (None if options.get("target") else _device_of(module))
+        tensors_on = _device_of(module)
+        # Under a target of another kind than the tensors, that target's own device is meant.
+        if options.get("device") or options.get("target") in (None, tensors_on.type):
+            options["device"] = devices.device_option(tensors_on, options.get("device"))
         runs_whole = self._ops_that_run_whole(fuses)
         # Forms of ops that Cutline knows by name but not as they are called here.
         refused: set[object] = set()
@@ -150,15 +154,10 @@ class Partitioner(_private.CustomPartitionerFn):
         self.plans.append(plan)
 
 
-def _device_of(module: fx.GraphModule) -> str:
-    """The built-in device that is most like the one on which the graph's tensors lie."""
+def _device_of(module: fx.GraphModule) -> torch.device:
     values = _private.tree_leaves([node.meta.get("val") for node in module.graph.nodes])
-    devices = (value.device for value in values if isinstance(value, torch.Tensor))
-    device = next((device for device in devices if device.type != "cpu"), None)
-    if device is None:
-        return "cpu"
-    is_nvidia = device.type == "cuda" and torch.cuda.is_available() and not torch.version.hip
-    return "a100" if is_nvidia and torch.cuda.get_device_capability(device) < (9, 0) else "h100"
+    places = (value.device for value in values if isinstance(value, torch.Tensor))
+    return next((place for place in places if place.type != "cpu"), torch.device("cpu"))
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from torch import fx
 
 from cutline.errors import UserError
 from cutline.plan import CutOptions, Plan, parse_options
+from cutline.torch.devices import device_option
 from cutline.torch.partitioner import Partitioner
 
 # Each graph is compiled by a call of its own, and none may overwrite another's report.
@@ -39,12 +40,7 @@ class Settings:
         if cut.get("target") not in (None, device.type):
             raise UserError(f"the target is {cut['target']}, but the tensors are on {device}")
         cut["target"] = "cuda" if device.type == "cuda" else "cpu"
-        if (
-            device.type == "cuda"
-            and not cut.get("device")
-            and torch.cuda.get_device_capability(device) < (9, 0)
-        ):
-            cut["device"] = "a100"
+        cut["device"] = device_option(device, cut.get("device"))
         return cut
 
     def announce(self, plan: Plan) -> None:
