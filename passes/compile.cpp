@@ -1,10 +1,11 @@
 #include "cutline/passes/compile.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "cutline/compiler/codegen/codegen.h"
 #include "cutline/passes/compile/index_bounds.h"
+#include "cutline/passes/compile/partial_backward.h"
 #include "cutline/passes/compile/step_writer.h"
 #include "cutline/runtime/cuda/gpu.h"
 #include "cutline/runtime/error.h"
@@ -32,6 +33,26 @@ void check_compilable(const Graph& graph, const Schedule& schedule, const Compil
   }
 }
 
+// The buffers that backward takes from forward, with the value in each.
+std::map<BufferId, ValueId> saved_values(const GraphFacts& facts, const FusedStep& step) {
+  std::vector<int64_t> buffer_bytes;
+  const Places places = assign_buffers(facts, step, buffer_bytes);
+  const Dataflow& flow = step.flow;
+  std::map<BufferId, ValueId> saved;
+  const auto note = [&](SlotId slot) {
+    const InstanceId writer = flow.slots[slot].instance;
+    if (writer == kNone ? facts.graph.inputs[slot].role != Role::Tangent
+                        : flow.instances[writer].pass == Pass::Forward)
+      saved[places.address_of(step, slot).buffer] = flow.slots[slot].value;
+  };
+  for (const Instance& instance : flow.instances) {
+    if (!instance.live || !instance.root || instance.pass != Pass::Backward) continue;
+    for (const Leaf& leaf : flow.leaves_of(instance)) note(leaf.slot);
+  }
+  std::ranges::for_each(flow.gradients, note);
+  return saved;
+}
+
 // Gives each input and each lifetime a buffer, and writes the steps that allocate, compute and free.
 class ProgramWriter {
  public:
@@ -57,7 +78,11 @@ class ProgramWriter {
     program_.outputs = results(graph_.outputs, step_.flow.outputs);
     program_.gradients = results(graph_.gradients, step_.flow.gradients);
     write_passes();
-    program_.saved = saved_buffers();
+    for (const auto& [buffer, value] : saved_values(facts_, step_)) {
+      program_.saved.push_back(buffer);
+      program_.saved_tensors.push_back(
+          {{.buffer = buffer}, graph_.type(value), facts_.layouts[value]->strides});
+    }
     program_.name = graph_.name;
     program_.peak_bytes = step_.plan.peak_bytes;
     return std::move(program_);
@@ -97,23 +122,6 @@ class ProgramWriter {
     }
   }
 
-  std::vector<BufferId> saved_buffers() const {
-    const Dataflow& flow = step_.flow;
-    std::set<BufferId> saved;
-    const auto note = [&](SlotId slot) {
-      const InstanceId writer = flow.slots[slot].instance;
-      if (writer == kNone ? graph_.inputs[slot].role != Role::Tangent
-                          : flow.instances[writer].pass == Pass::Forward)
-        saved.insert(writer_.address_of(slot).buffer);
-    };
-    for (const Instance& instance : flow.instances) {
-      if (!instance.live || !instance.root || instance.pass != Pass::Backward) continue;
-      for (const Leaf& leaf : flow.leaves_of(instance)) note(leaf.slot);
-    }
-    std::ranges::for_each(flow.gradients, note);
-    return {saved.begin(), saved.end()};
-  }
-
   const GraphFacts& facts_;
   const Graph& graph_;
   const FusedStep& step_;
@@ -124,12 +132,7 @@ class ProgramWriter {
   StepWriter writer_;
 };
 
-}  // namespace
-
-Program compile(const Graph& graph, const Schedule& schedule, const CompileOptions& options) {
-  check_compilable(graph, schedule, options);
-  const GraphFacts facts(graph, options.target);
-  const FusedStep step = fuse_step(facts, schedule);
+Program write_program(const GraphFacts& facts, const FusedStep& step, const CompileOptions& options) {
   ProgramTables tables(arch_number(options.arch) >= kFirstArchWithClusters);
   Program program = ProgramWriter(facts, step, tables).write();
   program.checks = tables.checks();
@@ -143,6 +146,33 @@ Program compile(const Graph& graph, const Schedule& schedule, const CompileOptio
   }
   generate_code(tables.kernels(), {.cache = options.cache, .dump = options.dump}, program);
   return program;
+}
+
+}  // namespace
+
+Program compile(const Graph& graph, const Schedule& schedule, const CompileOptions& options) {
+  check_compilable(graph, schedule, options);
+  const GraphFacts facts(graph, options.target);
+  return write_program(facts, fuse_step(facts, schedule), options);
+}
+
+PartialProgram compile_backward(const Graph& graph, const Schedule& schedule,
+                                std::span<const std::string> absent_tangents, const CompileOptions& options) {
+  const GraphFacts whole(graph, options.target);
+  std::map<ValueId, size_t> positions;
+  for (const auto& [buffer, value] : saved_values(whole, fuse_step(whole, schedule)))
+    positions.emplace(value, positions.size());
+
+  const PartialBackward partial = without_tangents(whole, schedule, absent_tangents);
+  const GraphFacts facts(partial.graph, options.target);
+  const FusedStep step = fuse_step(facts, partial.schedule);
+  PartialProgram compiled{.program = write_program(facts, step, options)};
+  for (const auto& [buffer, value] : saved_values(facts, step)) {
+    const auto position = positions.find(partial.saved_as[value]);
+    ensure(position != positions.end(), "a part of backward reads what forward does not save");
+    compiled.saved_positions.push_back(position->second);
+  }
+  return compiled;
 }
 
 }  // namespace cutline

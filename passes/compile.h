@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 
 #include "cutline/passes/step_plan.h"
@@ -23,5 +24,16 @@ struct CompileOptions {
 
 // `graph` is legalised. A SystemError in a build without the code generator.
 Program compile(const Graph& graph, const Schedule& schedule, const CompileOptions& options);
+
+// Backward alone, for calls that lack some tangents.
+struct PartialProgram {
+  // It has only the gradients that the other tangents reach. Its forward pass cannot be run.
+  Program program;
+  // Where each of its saved buffers comes among those of the whole program.
+  std::vector<size_t> saved_positions;
+};
+
+PartialProgram compile_backward(const Graph& graph, const Schedule& schedule,
+                                std::span<const std::string> absent_tangents, const CompileOptions& options);
 
 }  // namespace cutline

@@ -17,6 +17,31 @@ void lay_out_views(const Graph& graph, Layouts& layouts) {
   }
 }
 
+// An update's value is a copy into its input. What it copies is laid out alike where only kernels read it, so
+// that it can be made in place.
+void lay_out_updates(const Graph& graph, Layouts& layouts) {
+  if (graph.updates.empty()) return;
+  const std::vector<ValueId> storage = storage_of_values(graph);
+  std::vector<bool> fixed(graph.values.size());
+  for (const NamedValue& output : graph.outputs) fixed[storage[output.value]] = true;
+  for (const NamedValue& gradient : graph.gradients) fixed[storage[gradient.value]] = true;
+  for (const Node& node : graph.nodes) {
+    if (node.kind() != OpKind::Call && !node.as<op::Restride>()) continue;
+    for (const ValueId operand : node.operands) fixed[storage[operand]] = true;
+  }
+  for (const Update& update : graph.updates) {
+    layouts[update.value] = layouts[update.input];
+    const Node* copy = graph.producer(update.value);
+    if (!copy || !is_copy(graph, *copy)) continue;
+    const ValueId source = copy->operands[0];
+    const TensorType& type = graph.type(source);
+    const Node* maker = graph.producer(source);
+    if (maker && (maker->kind() == OpKind::Pointwise || maker->as<op::Scatter>()) && !fixed[source] &&
+        element_span(type.shape, layouts[update.input]->strides) == type.elements())
+      layouts[source] = layouts[update.input];
+  }
+}
+
 // The row pitch that a tensor of this type would like, in elements.
 int64_t preferred_pitch(const TensorType& type) {
   // From here on, rounding to a whole 128-byte cache line costs under 2%.
@@ -143,7 +168,7 @@ Layouts plain_layouts(const Graph& graph) {
         layouts[wanted->storage] = {0, std::move(wanted->strides)};
     }
   }
-  for (const Update& update : graph.updates) layouts[update.value] = layouts[update.input];
+  lay_out_updates(graph, layouts);
   lay_out_views(graph, layouts);
   return layouts;
 }

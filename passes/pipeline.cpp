@@ -1,8 +1,10 @@
 #include "cutline/passes/pipeline.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cutline/compiler/aten/lower.h"
+#include "cutline/compiler/format/trace.h"
 #include "cutline/compiler/ir/text.h"
 #include "cutline/compiler/ir/verify.h"
 #include "cutline/passes/attention.h"
@@ -13,6 +15,7 @@
 #include "cutline/passes/partition/marked_constants.h"
 #include "cutline/passes/partition/partitioner.h"
 #include "cutline/passes/rewrites.h"
+#include "cutline/passes/rewrites/volatile_tensors.h"
 #include "cutline/passes/simplify.h"
 #include "cutline/runtime/error.h"
 
@@ -68,17 +71,38 @@ std::vector<StepForm> rewritten_forms(const Trace& trace, const CutOptions& opti
   for (StepForm& form : forms) {
     if (options.rewrites()) form.graph = checked("rewrite", rewrite_for_cut(form.graph));
     form.graph = checked("attention", expand_attention(form.graph, target_of(options)));
+    if (!trace.volatile_inputs.empty())
+      form.graph = checked("copies", read_through_copies(form.graph, trace.volatile_inputs));
   }
   return forms;
+}
+
+// Adds the names of the volatile outputs that the plan saves, and says whether any was new.
+bool note_saved_outputs(const Plan& plan, const Trace& trace, std::vector<std::string>& names) {
+  if (trace.volatile_outputs.empty()) return false;
+  const std::vector<ValueId> storage = storage_of_values(plan.graph);
+  const size_t before = names.size();
+  for (const NamedValue& output : plan.graph.outputs) {
+    if (std::ranges::count(plan.saved, storage[output.value]) > 0 &&
+        std::ranges::count(trace.volatile_outputs, output.name) > std::ranges::count(names, output.name))
+      names.push_back(output.name);
+  }
+  return names.size() > before;
 }
 
 }  // namespace
 
 Plan plan_step(const Trace& trace, const CutOptions& options) {
   const bool has_budget = options.peak_memory || options.saved_bytes;
+  const std::vector<StepForm> forms = rewritten_forms(trace, options, has_budget);
   // Chunks, legalises and cuts.
-  Plan plan =
-      plan_with_chunking(rewritten_forms(trace, options, has_budget), device_of(options), options, &trace);
+  Plan plan = plan_with_chunking(forms, device_of(options), options, &trace);
+  // A copy may cost a kernel and memory, so only an output that a plan has been seen to save gets one.
+  for (std::vector<std::string> outputs; note_saved_outputs(plan, trace, outputs);) {
+    std::vector<StepForm> guarded = forms;
+    for (StepForm& form : guarded) copy_outputs(form.graph, outputs);
+    plan = plan_with_chunking(guarded, device_of(options), options, &trace);
+  }
   plan.options = options;
   plan.options.dump = nullptr;
   if (options.dump) {

@@ -52,7 +52,7 @@ class Walker {
 
   PassResult run(Pass pass) {
     walk(pass == Pass::Forward ? program_.forward : program_.backward);
-    if (!program_.checks.empty() && !host_.control()) check_fault(program_, launcher_->read_fault());
+    if (!program_.checks.empty() && !host_.control()) check_fault(program_.checks, launcher_->read_fault());
     PassResult result{.peak_bytes = peak_bytes_};
     for (const Output& output : pass == Pass::Forward ? program_.outputs : program_.gradients) {
       const BufferId buffer = output.tensor.address.buffer;
@@ -173,15 +173,16 @@ class Walker {
 
 }  // namespace
 
-void check_fault(const Program& program, uint64_t fault) {
+void check_fault(std::span<const IndexCheck> checks, uint64_t fault) {
   if (fault == 0) return;
   const uint64_t number = (fault >> kFaultValueBits) - 1;
-  ensure(number < program.checks.size(), "a kernel reported an index check that the program lacks");
+  ensure(number < checks.size(), "a kernel reported an index check that the program lacks");
   constexpr int kNumberBits = 64 - kFaultValueBits;
   constexpr int64_t kLargest = (int64_t{1} << (kFaultValueBits - 1)) - 1;
   const int64_t index = static_cast<int64_t>(fault << kNumberBits) >> kNumberBits;
   const char* clamped = index >= kLargest ? " or more" : index <= -kLargest ? " or less" : "";
-  const IndexCheck& check = program.checks[number];
+  const IndexCheck& check = checks[number];
+  if (!check.cause.empty()) throw UserError("{} in node '{}'", check.cause, check.node);
   throw UserError("index {}{} is out of range for size {} in node '{}'", index, clamped, check.size,
                   check.node);
 }

@@ -22,7 +22,7 @@ class Kernels {
 };
 
 // The UserError that a Control's fault stands for, unless it is 0.
-void check_fault(const Program& program, uint64_t fault);
+void check_fault(std::span<const IndexCheck> checks, uint64_t fault);
 
 // `program` must outlive the result. Each refuses a processor that cannot run the kernels.
 std::unique_ptr<Kernels> load_cpu_kernels(const Program& program);

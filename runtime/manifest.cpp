@@ -81,6 +81,7 @@ void describe(KernelCode& it, auto field) {
 void describe(IndexCheck& it, auto field) {
   field("node", it.node);
   field("size", it.size);
+  field("cause", it.cause, kOptional);
 }
 
 void describe(Input& it, auto field) {

@@ -1,11 +1,14 @@
 #include "cutline/runtime/matmul_tiles.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "cutline/runtime/half_arrays.h"
 
 namespace cutline::tiles {
 namespace {
+
+constexpr int64_t kShortestRun = 1024;
 
 // The copy is packed, and transposed if the original is.
 Matrix widened(const Matrix& matrix, DType dtype, const Window& window, float* scratch) {
@@ -30,6 +33,34 @@ Window tile_at(const MatmulSize& size, const MatmulTiling& tiling, int64_t index
 Matrix corner(Matrix matrix, DType dtype, const Window& window) {
   matrix.data += matrix.offset_of(window.matrix, window.row, window.column) * size_of(dtype);
   return matrix;
+}
+
+bool is_summed_in_runs(const MatmulSize& size) {
+  return size.operands == DType::F32 && size.depth > 2 * kShortestRun && size.rows * size.columns <= 1 << 16;
+}
+
+void multiply_in_runs(const MatmulCall& call, const Window& tile, const FloatProduct& multiply) {
+  constexpr int64_t kMostRuns = 64;
+  const int64_t run = round_up(ceil_div(call.size.depth, kMostRuns), kShortestRun);
+  const Matrix result = corner(call.result, DType::F32, tile);
+  std::vector<double> totals(tile.rows * tile.columns);
+  const auto each = [&](auto visit) {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      float* const line = row_of<float>(result, row);
+      for (int64_t i = 0; i < tile.columns; ++i) visit(totals[row * tile.columns + i], line[i]);
+    }
+  };
+  const auto collect = [&] { each([](double& total, float part) { total += part; }); };
+  if (call.bias)
+    spread_bias(reinterpret_cast<const float*>(call.bias) + tile.column, tile, call.accumulate, result);
+  if (call.bias || call.accumulate) collect();
+  for (int64_t done = 0; done < call.size.depth; done += run) {
+    multiply(tile, std::min(run, call.size.depth - done),
+             corner(call.lhs, DType::F32, {tile.matrix, tile.row, done}),
+             corner(call.rhs, DType::F32, {tile.matrix, done, tile.column}), /*add=*/false, result);
+    collect();
+  }
+  each([](double total, float& sum) { sum = static_cast<float>(total); });
 }
 
 void multiply_half_tile(const MatmulCall& call, const Window& tile, const MatmulTiling& tiling,

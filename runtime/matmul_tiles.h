@@ -35,6 +35,12 @@ void spread_bias(const T* bias, const Window& tile, bool add, const Matrix& sums
 using FloatProduct = std::function<void(const Window& tile, int64_t depth, const Matrix& lhs,
                                         const Matrix& rhs, bool add, const Matrix& sums)>;
 
+// A small f32 result over a long depth. It may stand for a product and a sum, which ATen sums in a cascade.
+bool is_summed_in_runs(const MatmulSize& size);
+
+// Multiplies the depth in runs, and adds the runs' results in f64.
+void multiply_in_runs(const MatmulCall& call, const Window& tile, const FloatProduct& multiply);
+
 // Widens 16-bit operands piece by piece, into `tiling.scratch_bytes` of scratch.
 void multiply_half_tile(const MatmulCall& call, const Window& tile, const MatmulTiling& tiling,
                         float* scratch, const FloatProduct& multiply);

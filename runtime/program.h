@@ -160,6 +160,8 @@ struct Program {
   // The buffers, inputs' among them, that backward reads and forward had. Backward frees, and may first
   // overwrite, those that are neither an input's nor an output's.
   std::vector<BufferId> saved;
+  // What each of those holds, for frameworks that show saved tensors to their users. Bundles lack these.
+  std::vector<TensorRef> saved_tensors;
   std::vector<Step> forward, backward;
   std::vector<IndexCheck> checks;
   // The most bytes alive at once, inputs apart.

@@ -66,8 +66,10 @@ SharedLibrary SharedLibrary::from_bytes(std::string_view bytes) {
   return {handle, "the library of CPU kernels"};
 }
 
+void* SharedLibrary::optional_symbol(const char* name) const { return ::dlsym(handle_.get(), name); }
+
 void* SharedLibrary::symbol(const char* name) const {
-  void* address = ::dlsym(handle_.get(), name);
+  void* address = optional_symbol(name);
   if (!address) throw SystemError("{} has no function {}", name_, name);
   return address;
 }

@@ -26,7 +26,14 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(symbol(name));
   }
 
+  // Null if there is none.
+  template <typename Function>
+  Function* optional_function(const char* name) const {
+    return reinterpret_cast<Function*>(optional_symbol(name));
+  }
+
  private:
+  void* optional_symbol(const char* name) const;
   SharedLibrary(void* handle, std::string name);
   void* symbol(const char* name) const;
 

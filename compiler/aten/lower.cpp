@@ -5,6 +5,7 @@
 
 #include "cutline/compiler/aten/opaque.h"
 #include "cutline/compiler/aten/site.h"
+#include "cutline/compiler/aten/streams.h"
 #include "cutline/compiler/format/graph_json.h"
 #include "cutline/compiler/ir/contracts.h"
 
@@ -66,6 +67,7 @@ class Lowerer {
     }
     connect_results();
     check_forward_needs_no_tangent();
+    aten::number_streams(graph_);
     return std::move(graph_);
   }
 

@@ -1,8 +1,10 @@
 #include "cutline/compiler/aten/promotion.h"
 
+#include <cmath>
 #include <limits>
 
 #include "cutline/compiler/aten/site.h"
+#include "cutline/runtime/tensor.h"
 
 namespace cutline::aten {
 namespace {
@@ -44,14 +46,26 @@ void require_same_dtype(const TensorType& a, const TensorType& b) {
 FloatLimits limits_of(DType dtype) {
   switch (dtype) {
     case DType::F64:
-      return {std::numeric_limits<double>::max(), 0x1p-52};
+      return {std::numeric_limits<double>::max(), 0x1p-52, 0x1p-1022};
     case DType::F16:
-      return {0x1.ffcp15, 0x1p-10};
+      return {0x1.ffcp15, 0x1p-10, 0x1p-24};
     case DType::BF16:
-      return {0x1.fep127, 0x1p-7};
+      return {0x1.fep127, 0x1p-7, 0x1p-126};
     default:
-      return {std::numeric_limits<float>::max(), 0x1p-23};
+      return {std::numeric_limits<float>::max(), 0x1p-23, 0x1p-126};
   }
+}
+
+double rounded_to(DType dtype, double number) {
+  Tensor held({dtype, {}});
+  held.set_real(0, number);
+  return held.real(0);
+}
+
+double next_below(DType dtype, double number) {
+  const FloatLimits limits = limits_of(dtype);
+  const double just_below = std::nextafter(number, -std::numeric_limits<double>::infinity());
+  return number - std::max(std::ldexp(limits.epsilon, std::ilogb(just_below)), limits.least);
 }
 
 }  // namespace cutline::aten

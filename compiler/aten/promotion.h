@@ -38,9 +38,14 @@ DType require_float(DType dtype);
 void require_same_dtype(const TensorType& a, const TensorType& b);
 
 struct FloatLimits {
-  double largest, epsilon;
+  // `least` is the smallest positive number that survives arithmetic which flushes denormals.
+  double largest, epsilon, least;
 };
 
 FloatLimits limits_of(DType dtype);
+
+// The nearest number of a float type, and the one next below a number of that type.
+double rounded_to(DType dtype, double number);
+double next_below(DType dtype, double number);
 
 }  // namespace cutline::aten

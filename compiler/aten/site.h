@@ -74,7 +74,7 @@ class Site : public Builder {
 
   bool builds_backward() const { return scope_.builds_backward; }
 
-  // For random numbers.
+  // For random numbers, until number_streams().
   int64_t stream() const { return index_; }
 
  private:

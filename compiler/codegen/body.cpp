@@ -115,7 +115,7 @@ Val Body::emit(const Scope& scope, InstrId id) const {
             return it.remainder ? operands[0] % it.divisor : operands[0] / it.divisor;
           },
           [&](const kernel::Load&) { return scalars_.from_memory(load_unconverted(scope, id), instr.type); },
-          [&](const kernel::Random&) { return scalars_.random(seed_, operands[1], operands[0]); },
+          [&](const kernel::Random&) { return scalars_.random(seed_, operands[1], operands[0], instr.type); },
           [&](const kernel::CheckIndex&) { return check_index(scope, instr); },
           [&](const kernel::Accumulate& it) {
             const Val before = scope.before.at(id),

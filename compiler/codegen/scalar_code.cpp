@@ -202,11 +202,12 @@ Val ScalarCode::combine(Combine combine, DType type, Val a, Val b) const {
   return convert(apply(fn, type, {a, b}), arithmetic_type(type), type);
 }
 
-Val ScalarCode::random(Val seed, Val stream, Val counter) const {
+Val ScalarCode::random(Val seed, Val stream, Val counter, DType type) const {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  const Val key = mix(seed + (stream + 1) * kGoldenRatio);
-  const Val bits = resize(mix(key + (counter + 1) * kGoldenRatio) >> 40, code_.getI32Type());
-  return convert(bits, DType::I32, DType::F32) * 0x1p-24;
+  const Val start = mix(seed), step = mix(start + (stream + 1) * kGoldenRatio) | 1;
+  const Val bits = mix(start + (counter + 1) * step);
+  if (type == DType::I64) return bits;
+  return convert(resize(bits >> 40, code_.getI32Type()), DType::I32, DType::F32) * 0x1p-24;
 }
 
 }  // namespace cutline::codegen

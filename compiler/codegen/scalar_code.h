@@ -24,7 +24,7 @@ class ScalarCode {
   Val apply(Fn fn, DType type, const Vals& operands) const;
   Val combine(Combine combine, DType type, Val a, Val b) const;
   // See op::Random.
-  Val random(Val seed, Val stream, Val counter) const;
+  Val random(Val seed, Val stream, Val counter, DType type) const;
 
  private:
   Val apply_to_floats(Fn fn, const Vals& operands) const;

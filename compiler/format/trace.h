@@ -87,6 +87,8 @@ struct Trace {
   // How a framework wants outputs, and the gradients of inputs, laid out: row-major with the dimensions in
   // some order. Files do not hold these.
   std::map<std::string, Strides> output_strides, gradient_strides;
+  // What the caller may overwrite between the passes. Files do not hold these either.
+  std::vector<std::string> volatile_inputs, volatile_outputs;
 };
 
 // As the file spells them.

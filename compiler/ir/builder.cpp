@@ -172,8 +172,8 @@ ValueId Builder::convert(ValueId value, DType dtype) {
 
 ValueId Builder::copy(ValueId value) { return map(Fn::Convert, {value}, dtype(value)); }
 
-ValueId Builder::random(int64_t stream, ValueId counter) {
-  return add_one(op::Random{stream}, {counter}, {DType::F32, shape(counter)});
+ValueId Builder::random(int64_t stream, ValueId counter, DType dtype) {
+  return add_one(op::Random{stream}, {counter}, {dtype, shape(counter)});
 }
 
 ValueId Builder::check_index(ValueId index, int64_t size, bool wraps) {

@@ -61,7 +61,7 @@ class Builder {
   // `value` itself if it has that type.
   ValueId convert(ValueId value, DType dtype);
   ValueId copy(ValueId value);
-  ValueId random(int64_t stream, ValueId counter);
+  ValueId random(int64_t stream, ValueId counter, DType dtype = DType::F32);
   ValueId check_index(ValueId index, int64_t size, bool wraps);
   ValueId concat(std::vector<ValueId> parts, int dim);
   ValueId insert(ValueId base, ValueId part, int dim, int64_t start, int64_t step = 1);

@@ -133,9 +133,9 @@ class Contracts {
   }
 
   Rule operator()(const op::Random&) const {
-    const bool valid =
-        takes(1) && in(0).dtype == DType::I64 && out().dtype == DType::F32 && in(0).shape == out().shape;
-    return valid ? kHolds : "a random draw gives an f32 for each i64 counter";
+    const bool valid = takes(1) && in(0).dtype == DType::I64 && in(0).shape == out().shape &&
+                       (out().dtype == DType::F32 || out().dtype == DType::I64);
+    return valid ? kHolds : "a random draw gives an f32 or an i64 for each i64 counter";
   }
 
   Rule operator()(const op::CheckIndex& check) const {

@@ -33,7 +33,11 @@ std::string attributes(const Graph& graph, const Node& node) {
         return usual ? string() : fmt::format(" compute={}", name_of(op.compute));
       },
       [](const op::Random& op) { return fmt::format(" stream={}", op.stream); },
-      [](const op::CheckIndex& op) { return fmt::format(" size={}{}", op.size, op.wraps ? " wraps" : ""); },
+      [](const op::CheckIndex& op) {
+        return fmt::format(" size={}{}{}{}", op.size, op.wraps ? " wraps" : "",
+                           op.cpu_only ? " cpu_only" : "",
+                           op.cause.empty() ? "" : fmt::format(" cause=\"{}\"", op.cause));
+      },
       [](const op::Concat& op) { return fmt::format(" dim={}", op.dim); },
       [](const op::Gather& op) { return " from=" + list(op.from); },
       [](const op::Scatter& op) { return fmt::format(" {} from={}", name_of(op.combine), list(op.from)); },

@@ -26,10 +26,16 @@ step::Launch ProgramTables::launch(BoundKernel bound) {
   return {entry->second, std::move(bound.arguments), std::move(bound.scalars)};
 }
 
-int64_t ProgramTables::check_number(const std::string& node, int64_t size) {
-  const auto [entry, fresh] = check_numbers_.try_emplace({node, size}, std::ssize(checks_));
-  if (fresh) checks_.push_back({node, size});
+int64_t ProgramTables::check_number(const std::string& node, const op::CheckIndex& check) {
+  const auto [entry, fresh] =
+      check_numbers_.try_emplace({node, check.size, check.cause}, std::ssize(checks_));
+  if (fresh) checks_.push_back({node, check.size, check.cause});
   return entry->second;
+}
+
+Address Places::address_of(const FusedStep& step, SlotId slot) const {
+  const int32_t lifetime = step.lifetime_of_slot[slot];
+  return lifetime == kNone ? callers.at(slot) : lifetimes[lifetime];
 }
 
 Places assign_buffers(const GraphFacts& facts, const FusedStep& step, std::vector<int64_t>& buffer_bytes) {
@@ -41,11 +47,7 @@ Places assign_buffers(const GraphFacts& facts, const FusedStep& step, std::vecto
   Places places;
   for (SlotId slot = 0; slot < std::ssize(graph.inputs); ++slot)
     places.callers[slot] = new_buffer(facts.bytes[graph.inputs[slot].value]);
-  for (size_t i = 0; i < graph.updates.size(); ++i) {
-    const auto input =
-        std::ranges::find(graph.inputs, graph.updates[i].input, &GraphInput::value) - graph.inputs.begin();
-    places.callers[step.flow.updates[i]] = places.callers[static_cast<SlotId>(input)];
-  }
+  for (const auto& [slot, input] : step.in_input) places.callers[slot] = places.callers[input];
   for (const Lifetime& lifetime : step.plan.lifetimes) {
     places.lifetimes.push_back(lifetime.overwrites == kNone ? new_buffer(lifetime.bytes)
                                                             : places.lifetimes[lifetime.overwrites]);
@@ -62,10 +64,7 @@ StepWriter::StepWriter(const GraphFacts& facts, const FusedStep& step, Places pl
       tables_(tables),
       depth_(depth) {}
 
-Address StepWriter::address_of(SlotId slot) const {
-  const int32_t lifetime = step_.lifetime_of_slot[slot];
-  return lifetime == kNone ? places_.callers.at(slot) : places_.lifetimes[lifetime];
-}
+Address StepWriter::address_of(SlotId slot) const { return places_.address_of(step_, slot); }
 
 TensorRef StepWriter::tensor(SlotId slot, ValueId value) const {
   const Layout& layout = facts_.layouts[value].value();
@@ -95,7 +94,7 @@ void StepWriter::write(TaskId task, std::vector<Step>& steps) const {
       const TaskContext context{facts_, step_, [&](SlotId slot) { return address_of(slot); },
                                 [&](const Node& node) {
                                   return tables_.check_number(graph_.origin_name(node),
-                                                              node.as<op::CheckIndex>()->size);
+                                                              *node.as<op::CheckIndex>());
                                 },
                                 tables_.has_clusters()};
       for (BoundKernel& bound : describe_task(context, task))

@@ -13,7 +13,7 @@ class ProgramTables {
   explicit ProgramTables(bool has_clusters = false) : has_clusters_(has_clusters) {}
 
   step::Launch launch(BoundKernel bound);
-  int64_t check_number(const std::string& node, int64_t size);
+  int64_t check_number(const std::string& node, const op::CheckIndex& check);
 
   bool has_clusters() const { return has_clusters_; }
   const std::vector<kernel::Kernel>& kernels() const { return kernels_; }
@@ -24,11 +24,13 @@ class ProgramTables {
   std::vector<kernel::Kernel> kernels_;
   std::unordered_map<std::string, int32_t> kernel_numbers_;
   std::vector<IndexCheck> checks_;
-  std::map<std::pair<std::string, int64_t>, int64_t> check_numbers_;
+  std::map<std::tuple<std::string, int64_t, std::string>, int64_t> check_numbers_;
 };
 
 // Where a fused graph's tensors are.
 struct Places {
+  Address address_of(const FusedStep& step, SlotId slot) const;
+
   // For each lifetime.
   std::vector<Address> lifetimes;
   // For the inputs, and for results that go to the caller's memory.

@@ -24,7 +24,9 @@ class BufferPlacer {
 
   void run() {
     find_last_reads();
-    step_.stored.assign(flow_.slots.size(), false);
+    find_stored();
+    step_.writes.assign(groups_.size(), Writes::All);
+    for (size_t i = 0; i < flow_.updates.size(); ++i) place_update(i);
     step_.lifetime_of_slot.assign(flow_.slots.size(), kNone);
     step_.workspace_of_task.assign(groups_.size(), kNone);
     lifetimes_.reserve(2 * groups_.size());
@@ -62,12 +64,101 @@ class BufferPlacer {
     for (const SlotId slot : flow_.updates) callers_[slot] = true;
   }
 
+  void find_stored() {
+    step_.stored.assign(flow_.slots.size(), false);
+    for (SlotId slot = 0; slot < std::ssize(flow_.slots); ++slot) {
+      const InstanceId id = flow_.slots[slot].instance;
+      if (id == kNone || !flow_.instances[id].live || !flow_.instances[id].root) continue;
+      step_.stored[slot] = facts_.nodes[flow_.instances[id].node].kind == OpKind::Call ||
+                           flow_.slots[slot].in_memory || last_task_[slot] > task_of(slot);
+    }
+  }
+
+  const Instance& writer_of(SlotId slot) const { return flow_.instances[flow_.slots[slot].instance]; }
+  TaskId task_of(SlotId slot) const { return step_.grouping.group_of[flow_.slots[slot].instance]; }
+
+  // Makes the new value in the input's own memory, and likewise the values from which that is made in place.
+  void place_update(size_t index) {
+    const auto found = std::ranges::find(graph_.inputs, graph_.updates[index].input, &GraphInput::value);
+    const auto input = static_cast<SlotId>(found - graph_.inputs.begin());
+    const SlotId update = flow_.updates[index];
+    step_.in_input[update] = input;
+    SlotId slot = copied_slot(writer_of(update), 0);
+    if (slot == kNone || !can_take_input(slot, input)) return;
+    step_.writes[task_of(update)] = Writes::Nothing;
+    while (slot != input && slot != kNone) {
+      step_.in_input[slot] = input;
+      callers_[slot] = true;
+      const SlotId before = predecessor_of(slot, input);
+      if (before != kNone && only_changes(slot, before)) step_.writes[task_of(slot)] = Writes::Changes;
+      slot = before;
+    }
+  }
+
+  // What may lie in the input's memory just before `slot` does.
+  SlotId predecessor_of(SlotId slot, SlotId input) const {
+    if (last_task_[input] == task_of(slot)) return input;
+    for (const Leaf& leaf : flow_.leaves_of(writer_of(slot))) {
+      if (last_task_[leaf.slot] == task_of(slot) && can_take_input(leaf.slot, input) &&
+          task_of(leaf.slot) < task_of(slot) && can_overwrite(slot, leaf.slot))
+        return leaf.slot;
+    }
+    return kNone;
+  }
+
+  bool can_take_input(SlotId slot, SlotId input) const {
+    if (flow_.slots[slot].instance == kNone || !step_.stored[slot] || callers_[slot] ||
+        use_[slot] != BufferUse::Temporary ||
+        !have_same_addresses(flow_.slots[slot].value, flow_.slots[input].value))
+      return false;
+    const Node& node = graph_.nodes[writer_of(slot).node];
+    if (node.as<op::Opaque>() || node.as<op::Loop>()) return false;
+    return last_task_[input] < task_of(slot) ||
+           (last_task_[input] == task_of(slot) && can_overwrite(slot, input));
+  }
+
+  // Whether the task that makes `slot` can store it over `read`, which has the same addresses.
+  bool can_overwrite(SlotId slot, SlotId read) const {
+    const InstanceId root = flow_.slots[slot].instance;
+    const Node& node = graph_.nodes[flow_.instances[root].node];
+    if (node.as<op::Scatter>()) return only_changes(slot, read);
+    if (node.kind() != OpKind::Pointwise || step_.grouping.level_of[root] != Level::Element) return false;
+    return is_read_element_for_element(task_of(slot), read) ||
+           (has_insert(writer_of(slot)) &&
+            reads_only_where_it_writes(facts_, step_, task_of(slot), read, slot));
+  }
+
+  // Whether `slot` is a task of its own that changes parts of `base`, and reads it for nothing else.
+  bool only_changes(SlotId slot, SlotId base) const {
+    const Instance& writer = writer_of(slot);
+    const Node& node = graph_.nodes[writer.node];
+    return (node.as<op::Scatter>() || node.as<op::Insert>()) && groups_[task_of(slot)].roots.size() == 1 &&
+           copied_slot(writer, 0) == base &&
+           std::ranges::none_of(flow_.operands_of(writer).subspan(1),
+                                [&](SlotId other) { return reads(other, base); });
+  }
+
+  bool reads(SlotId operand, SlotId slot) const {
+    if (operand == kNone || !flow_.is_inlined(operand)) return operand == slot;
+    return std::ranges::count(flow_.leaves_of(writer_of(operand)), slot, &Leaf::slot) > 0;
+  }
+
+  // The slot in memory of which an operand is a copy, element for element, or kNone.
+  SlotId copied_slot(const Instance& reader, size_t operand) const {
+    const Node* view = graph_.producer(graph_.nodes[reader.node].operands[operand]);
+    for (; view && view->kind() == OpKind::View; view = graph_.producer(view->operands[0])) {
+      if (!view->as<op::Alias>() && !view->as<op::Reshape>()) return kNone;
+    }
+    const SlotId slot = flow_.operands_of(reader)[operand];
+    if (slot == kNone || !flow_.is_inlined(slot)) return slot;
+    return is_copy(graph_, graph_.nodes[writer_of(slot).node]) ? copied_slot(writer_of(slot), 0) : kNone;
+  }
+
   void place_results(TaskId task, InstanceId root) {
     const Instance& instance = flow_.instances[root];
     const OpKind kind = facts_.nodes[instance.node].kind;
     const auto count = static_cast<SlotId>(graph_.nodes[instance.node].results.size());
     for (SlotId slot = instance.first_slot; slot < instance.first_slot + count; ++slot) {
-      step_.stored[slot] = kind == OpKind::Call || flow_.slots[slot].in_memory || last_task_[slot] > task;
       if (!step_.stored[slot] || callers_[slot]) continue;
       const ValueId value = flow_.slots[slot].value;
       const bool again =
@@ -89,6 +180,7 @@ class BufferPlacer {
     if (facts_.bytes[a] != facts_.bytes[b] || facts_.elements[a] != facts_.elements[b]) return false;
     const TensorType &first = graph_.type(a), &second = graph_.type(b);
     if (size_of(first.dtype) != size_of(second.dtype)) return false;
+    if (first.shape == second.shape && facts_.layouts[a]->strides == facts_.layouts[b]->strides) return true;
     const int64_t length = first.shape.empty() ? 1 : first.shape.back();
     const Shape rows{facts_.elements[a] / std::max<int64_t>(length, 1), length};
     const auto as_rows = reshaped_strides(first.shape, facts_.layouts[a]->strides, rows);

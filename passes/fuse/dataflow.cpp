@@ -175,12 +175,25 @@ class DataflowTracer {
     });
   }
 
+  // New contents for a small part of an input, made from that input. Once stored, they can go in in place.
+  bool is_part_of_update(const Instance& instance) const {
+    if (graph_.updates.empty()) return false;
+    const Slot& slot = flow_.slots[instance.first_slot];
+    const Node& reader = graph_.nodes[flow_.instances[slot.last_reader].node];
+    if (!reader.as<op::Scatter>() && !reader.as<op::Insert>()) return false;
+    return 2 * facts_.elements[slot.value] <= facts_.elements[reader.result()] &&
+           std::ranges::any_of(flow_.leaves_of(instance), [&](const Leaf& leaf) {
+             return std::ranges::count(graph_.updates, flow_.slots[leaf.slot].value, &Update::input) > 0;
+           });
+  }
+
   bool is_root(InstanceId id) const {
     const Instance& instance = flow_.instances[id];
     if (facts_.nodes[instance.node].kind != OpKind::Pointwise) return true;
     const Slot& slot = flow_.slots[instance.first_slot];
     if (slot.in_memory || instance.cost > kMostInlinedCost || instance.leaf_count > kMostInlinedLeaves)
       return true;
+    if (is_part_of_update(instance)) return true;
     if (slot.read_repeatedly && instance.cost > kMostRepeatedCost) return true;
 
     int64_t read = 0, dying = 0;

@@ -5,6 +5,15 @@
 
 namespace cutline {
 
+// How much of its result a task writes.
+enum class Writes : uint8_t {
+  All,
+  // A scatter or an insert, whose base is already in the result's memory.
+  Changes,
+  // An update, whose value is.
+  Nothing,
+};
+
 struct FusedStep {
   Dataflow flow;
   // Group i is task i.
@@ -14,6 +23,10 @@ struct FusedStep {
   std::vector<bool> stored;
   // Indices into plan.lifetimes. kNone for what is not stored, or is stored in the caller's memory.
   std::vector<int32_t> lifetime_of_slot, workspace_of_task;
+  // The slots that are stored in an input's memory, each with that input's slot.
+  std::map<SlotId, SlotId> in_input;
+  // For each task.
+  std::vector<Writes> writes;
 };
 
 FusedStep fuse_step(const GraphFacts& facts, const Schedule& schedule);

@@ -45,10 +45,11 @@ class TaskMeter {
       task.launches = 2;
       task.launches_spared_by_clusters = 1;
     }
+    if (step_.writes[id] != Writes::All) spare_copy(node, step_.writes[id], task);
     if (node.as<op::Scatter>()) {
       // One kernel copies the base, and another reads and writes the place of each update.
       const int64_t updated = graph_.type(node.operands[1]).bytes();
-      task.launches = 2;
+      task.launches = step_.writes[id] == Writes::All ? 2 : 1;
       task.bytes_read += updated;
       task.bytes_written += updated;
     }
@@ -58,6 +59,13 @@ class TaskMeter {
  private:
   int64_t bytes_of(ValueId value, int64_t elements) const {
     return elements * size_of(graph_.type(value).dtype);
+  }
+
+  void spare_copy(const Node& node, Writes writes, Task& task) const {
+    task.bytes_read = std::max<int64_t>(0, task.bytes_read - graph_.type(node.result()).bytes());
+    task.bytes_written = node.as<op::Insert>() ? graph_.type(node.operands[1]).bytes() : 0;
+    task.scalar_ops = writes == Writes::Nothing ? 0 : graph_.type(node.operands[1]).elements();
+    if (writes == Writes::Nothing) task.launches = 0;
   }
 
   bool is_made_by(SlotId slot, TaskId task) const {

@@ -32,6 +32,19 @@ class GroupFiller {
     define(scatter.first_slot, elements_.operand(scatter, 0, b_.position()), When::EachElement);
   }
 
+  // The kernel's positions are those of the part.
+  void add_part(const Instance& instance) {
+    const Node& node = graph_.nodes[instance.node];
+    const op::Insert& insert = *node.as<op::Insert>();
+    Strides strides = row_major_strides(graph_.type(node.result()).shape);
+    const int64_t start = insert.start * strides[insert.dim];
+    strides[insert.dim] *= insert.step;
+    const Index destination =
+        b_.algebra().restride(b_.position(), graph_.type(node.operands[1]).shape, strides) + start;
+    b_.store(context_.address_of(instance.first_slot), elements_.address(instance.first_slot, destination),
+             elements_.operand(instance, 1, b_.position()), When::EachElement);
+  }
+
   // The kernel's columns are the dimensions of the updates that `owned` marks, and its rows the others.
   void add_updates(const Instance& instance, const std::vector<bool>& owned) {
     const Node& node = graph_.nodes[instance.node];
@@ -142,7 +155,8 @@ int64_t scatter_groups(const GraphFacts& facts, const Node& node, const std::vec
   return std::max<int64_t>(1, std::min({wanted, destinations, geometry.rows / 8, int64_t{1024}}));
 }
 
-std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Instance& instance) {
+std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Instance& instance,
+                                          Writes writes) {
   const GraphFacts& facts = context.facts;
   const Node& node = facts.graph.nodes[instance.node];
   const Shape& updates = facts.graph.type(node.operands[1]).shape;
@@ -155,11 +169,16 @@ std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Inst
     (owned[dim] ? geometry.columns : geometry.rows) *= updates[dim];
   geometry.rows_per_group = geometry.rows;
   geometry.groups = scatter_groups(facts, node, owned, geometry);
-  return {build_map(facts, facts.elements[node.result()],
-                    [&](KernelBuilder& builder) { GroupFiller(context, builder).copy_base(instance); }),
-          build_shaped(facts, geometry, [&](KernelBuilder& builder) {
-            GroupFiller(context, builder).add_updates(instance, owned);
-          })};
+  std::vector<BoundKernel> kernels;
+  if (writes == Writes::All) {
+    kernels.push_back(build_map(facts, facts.elements[node.result()], [&](KernelBuilder& builder) {
+      GroupFiller(context, builder).copy_base(instance);
+    }));
+  }
+  kernels.push_back(build_shaped(facts, geometry, [&](KernelBuilder& builder) {
+    GroupFiller(context, builder).add_updates(instance, owned);
+  }));
+  return kernels;
 }
 
 kernel::Geometry geometry_of(const Domain& domain) {
@@ -208,8 +227,15 @@ std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task) 
   const Instance& first = context.step.flow.instances[group.roots[0]];
   const Node& node = context.facts.graph.nodes[first.node];
   const Domain& domain = group.domain;
-  if (domain.elements == 0) return {};
-  if (node.as<op::Scatter>()) return describe_scatter(context, first);
+  const Writes writes = context.step.writes[task];
+  if (domain.elements == 0 || writes == Writes::Nothing) return {};
+  if (node.as<op::Scatter>()) return describe_scatter(context, first, writes);
+  if (writes == Writes::Changes) {
+    const int64_t elements = context.facts.elements[node.operands[1]];
+    if (elements == 0) return {};
+    return {build_map(context.facts, elements,
+                      [&](KernelBuilder& builder) { GroupFiller(context, builder).add_part(first); })};
+  }
 
   if (domain.column_reductions > 0 && context.facts.has_long_rows(domain) && !context.has_clusters)
     return describe_columns_then_rows(context, group);

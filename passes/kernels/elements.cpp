@@ -89,9 +89,10 @@ InstrId ElementEmitter::pointwise(const Instance& instance, const Index& positio
   }
   const InstrId value = b_.convert(operand(instance, 0, position, mask), DType::I64);
   if (const auto* random = node.as<op::Random>())
-    return b_.add(kernel::Random{}, DType::F32, {value, b_.parameter(random->stream)});
+    return b_.add(kernel::Random{}, graph_.type(node.result()).dtype, {value, b_.parameter(random->stream)});
   const auto* check = node.as<op::CheckIndex>();
   ensure(check != nullptr, "a pointwise op has no kernel code");
+  if (check->cpu_only && context_.facts.target != Target::Cpu) return b_.literal(int64_t{0}, DType::I64);
   return b_.add(kernel::CheckIndex{check->size, check->wraps}, DType::I64,
                 {value, b_.parameter(context_.check_number(node)), mask});
 }

@@ -135,8 +135,7 @@ class BlockedMatmul {
       inside[vector] = Isa::first_lanes(columns - vector * kLanes);
       const Vector bias = strip.bias ? Isa::load(strip.bias + first, inside[vector]) : Vector{};
 #pragma GCC unroll 8
-      for (int row = 0; row < Rows; ++row)
-        sums[row][vector] = strip.adds ? bias + Isa::load(place(row, vector), inside[vector]) : bias;
+      for (int row = 0; row < Rows; ++row) sums[row][vector] = bias;
     }
     if constexpr (Isa::kPrefetchesSums) prefetch_next_block(strip, column);
     const float* right = strip.packed + column * strip.depth;
@@ -152,11 +151,14 @@ class BlockedMatmul {
           sums[row][vector] = Isa::multiply_add(left, right + vector * kLanes, sums[row][vector]);
       }
     }
+    // The earlier sum joins last. Starting from it would make the whole depth one chain of roundings.
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
-      for (int vector = 0; vector < Vectors; ++vector)
+      for (int vector = 0; vector < Vectors; ++vector) {
+        if (strip.adds) sums[row][vector] += Isa::load(place(row, vector), inside[vector]);
         Isa::store(place(row, vector), sums[row][vector], inside[vector]);
+      }
     }
   }
 

@@ -5,8 +5,8 @@
 
 namespace cutline::tiles {
 
-// Makes one window of the result on the calling thread. Each element is summed in order of depth, so no bit
-// depends on how the result is split into windows, or on which of these makes it.
+// Makes one window of the result on the calling thread. Each element is summed in fixed blocks of the depth,
+// so no bit depends on how the result is split into windows.
 using VectorMatmul = void (*)(const MatmulCall& call, const Window& tile);
 
 // Null where the processor lacks the instructions.

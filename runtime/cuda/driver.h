@@ -48,6 +48,8 @@ struct Driver {
   CUTLINE_IMPORT(library, cuMemAllocFromPoolAsync);
   CUTLINE_IMPORT(library, cuMemFreeAsync);
   CUTLINE_IMPORT(library, cuMemsetD32Async);
+  CUTLINE_IMPORT(library, cuMemHostAlloc);
+  CUTLINE_IMPORT(library, cuMemcpyDtoDAsync);
   CUTLINE_IMPORT(library, cuMemcpyHtoDAsync);
   CUTLINE_IMPORT(library, cuMemcpyDtoHAsync);
 };

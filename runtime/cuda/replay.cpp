@@ -190,7 +190,7 @@ void Replay::wait() {
   const uint64_t fault = read_fault(state_->control, state_->stream);
   state_->may_be_running = false;
   if (fault != 0) clear_fault(state_->control, state_->stream);
-  check_fault(state_->program, fault);
+  check_fault(state_->program.checks, fault);
 }
 
 const std::vector<Memory>& Replay::outputs() const { return state_->outputs; }

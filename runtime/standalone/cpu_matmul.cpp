@@ -18,15 +18,6 @@ using namespace tiles;
 // OpenBLAS has a fixed number of packing buffers, one for each caller. Distributions build it with this many.
 constexpr int64_t kMostCallers = 64;
 
-template <typename Function>
-Function* optional_function(const SharedLibrary& library, const char* name) {
-  try {
-    return library.function<Function>(name);
-  } catch (const SystemError&) {
-    return nullptr;
-  }
-}
-
 struct Blas {
   SharedLibrary library;
 
@@ -34,8 +25,8 @@ struct Blas {
   CUTLINE_IMPORT(library, cblas_dgemm);
   // Of the OpenMP runtime that OpenBLAS was built with, if any.
   // Under Python that is not ours, and may be PyTorch's.
-  int (*get_threads)() = optional_function<int()>(library, "omp_get_max_threads");
-  void (*set_threads)(int) = optional_function<void(int)>(library, "omp_set_num_threads");
+  int (*get_threads)() = library.optional_function<int()>("omp_get_max_threads");
+  void (*set_threads)(int) = library.optional_function<void(int)>("omp_set_num_threads");
 };
 
 // Keeps OpenBLAS on the calling thread, and then gives that thread its own setting back.
@@ -135,6 +126,8 @@ void cpu_matmul(const MatmulCall& call, int threads) {
         multiply_half_tile(call, tile, tiling, scratch, gemm<float>);
       } else if (size.operands == DType::F64) {
         multiply_tile<double>(call, tile);
+      } else if (is_summed_in_runs(size)) {
+        multiply_in_runs(call, tile, gemm<float>);
       } else {
         multiply_tile<float>(call, tile);
       }

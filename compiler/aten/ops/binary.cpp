@@ -89,8 +89,21 @@ Term signs_differ(Term rest, Term divisor) {
   return differ & (rest != 0.0);
 }
 
+// ATen refuses an integer divisor of zero on the CPU. On a GPU the result is not defined.
+Operands operands_to_divide(Site& site) {
+  Operands operands = operands_of(site);
+  if (is_float(operands.dtype) || (!site.is_tensor("other") && site.number("other") != 0)) return operands;
+  operands.b = operands.b + refusal(site, operands.b == 0.0, "an integer is divided by zero", CheckedOn::Cpu);
+  return operands;
+}
+
+Results fmod(Site& site) {
+  const auto [dtype, a, b] = operands_to_divide(site);
+  return {site.map(Fn::Rem, {a.value(), b.value()}, dtype)};
+}
+
 Results floor_divide(Site& site) {
-  const auto [dtype, a, b] = operands_of(site);
+  const auto [dtype, a, b] = operands_to_divide(site);
   const Term rest = apply(Fn::Rem, {a, b}), one_less = signs_differ(rest, b), plain = a / b;
   if (!is_float(dtype)) return {(plain - one_less).finish(dtype)};
   // floor(a / b) is one too many where the quotient rounds up to a whole number, as 1 / 0.1 does.
@@ -101,12 +114,12 @@ Results floor_divide(Site& site) {
 Results divide(Site& site) {
   if (!site.has("rounding_mode")) return of_floats<Fn::Div>(site);
   if (site.choice("rounding_mode", {"floor", "trunc"}) == 0) return floor_divide(site);
-  const auto [dtype, a, b] = operands_of(site);
+  const auto [dtype, a, b] = operands_to_divide(site);
   return {(is_float(dtype) ? apply(Fn::Trunc, {a / b}) : a / b).finish(dtype)};
 }
 
 Results remainder(Site& site) {
-  const auto [dtype, a, b] = operands_of(site);
+  const auto [dtype, a, b] = operands_to_divide(site);
   const Term rest = apply(Fn::Rem, {a, b}), wrapped = rest + b;
   return {where(signs_differ(rest, b), wrapped, rest).finish(dtype)};
 }
@@ -245,7 +258,7 @@ constexpr OpRow kRows[] = {
      "operand self, operand other, *, str? rounding_mode", divide},
     {"floor_divide floor_divide.Scalar", kPair, floor_divide},
     {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", kPair, remainder},
-    {"fmod.Tensor fmod.Scalar", kPair, promoting<Fn::Rem>},
+    {"fmod.Tensor fmod.Scalar", kPair, fmod},
     {"pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", "operand self, operand exponent", pow},
     {"maximum max.other", kTensors, promoting<Fn::Max>},
     {"minimum min.other", kTensors, promoting<Fn::Min>},

@@ -38,6 +38,13 @@ TensorType new_tensor_type(const Site& site, DType fallback);
 // A UserError unless the argument lies in [0, 1].
 double probability_of(const Site& site, std::string_view name);
 
+// An i64 zero, which fails the step with `cause` where `bad` holds. Only what reads it keeps it alive.
+enum class CheckedOn : uint8_t { Cpu, Both };
+Term refusal(Site& site, Term bad, std::string cause, CheckedOn where = CheckedOn::Both);
+
+// True for NaN too.
+Term is_outside(Term x, double low, double high);
+
 // The call's "start", "end" and "step", over `whole` elements.
 Range range_of(const Site& site, int64_t whole);
 

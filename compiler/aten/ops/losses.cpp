@@ -189,10 +189,12 @@ Term smooth_l1(Site& site, Term x, Term target) {
 }
 
 // ATen keeps a log of 0 finite, at -100.
-Term binary_entropy(Site& /*site*/, Term x, Term target) {
+Term binary_entropy(Site& site, Term x, Term target) {
   constexpr double kLeastLog = -100;
+  const Term bad_input = is_outside(x, 0, 1), bad_target = is_outside(target, 0, 1);
+  const Term zero = refusal(site, bad_input | bad_target, "an input or a target lies outside [0, 1]");
   const Term yes = target * max(log(x), kLeastLog), no = max(log1p(-x), kLeastLog);
-  return (target - 1.0) * no - yes;
+  return (target - 1.0) * no - yes + zero;
 }
 
 Term binary_entropy_of_logits(Site& site, Term x, Term target) {

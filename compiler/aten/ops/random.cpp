@@ -2,25 +2,38 @@
 #include <numbers>
 
 #include "cutline/compiler/aten/ops/family.h"
+#include "cutline/runtime/tensor.h"
 
 namespace cutline::aten {
 namespace {
 
-constexpr int kBitsPerDraw = 24;
+// A call's draws use successive runs of counters.
+ValueId counters(Site& site, const Shape& shape, int64_t number) {
+  const Term counter = site.term(site.iota(shape));
+  return (number > 0 ? counter + number * element_count(shape) : counter).value();
+}
 
-// A call's draws use successive runs of counters. The term computes for a result of type `dtype`.
+// That many random bits, as an i64.
+Term draw_bits(Site& site, const Shape& shape, int count, int64_t number = 0) {
+  const ValueId bits = site.random(site.stream(), counters(site, shape, number), DType::I64);
+  return site.term(bits) & static_cast<int64_t>((uint64_t{1} << count) - 1);
+}
+
+// In [0, 1), with every bit of the type in which a result of type `dtype` is computed.
 Term draw(Site& site, const Shape& shape, DType dtype, int64_t number = 0) {
-  Term counter = site.term(site.iota(shape));
-  if (number > 0) counter = counter + number * element_count(shape);
-  return {site, site.random(site.stream(), counter.value()), dtype};
+  if (dtype != DType::F64) return {site, site.random(site.stream(), counters(site, shape, number)), dtype};
+  return Term(site, draw_bits(site, shape, 53, number).value(), dtype) * 0x1p-53;
 }
 
 // In [0, 1), even once it is rounded to `type`.
 Term uniform_below_one(Site& site, const TensorType& type) {
-  const Term first = draw(site, type.shape, require_float(type.dtype));
-  if (is_half(type.dtype)) return min(first, 1 - limits_of(type.dtype).epsilon / 2);
-  if (type.dtype != DType::F64) return first;
-  return first + draw(site, type.shape, type.dtype, 1) * (1.0 / (1 << kBitsPerDraw));
+  const Term drawn = draw(site, type.shape, require_float(type.dtype));
+  return is_half(type.dtype) ? min(drawn, next_below(type.dtype, 1)) : drawn;
+}
+
+// Keeps rounding to `dtype` from carrying a sample up to the open end of its range.
+Term kept_below(Term sample, double low, double high, DType dtype) {
+  return min(sample, std::max(next_below(dtype, rounded_to(dtype, high)), rounded_to(dtype, low)));
 }
 
 // The Box-Muller transform.
@@ -39,29 +52,39 @@ Results randn(Site& site) {
   return {standard_normal(site, type).finish(type.dtype)};
 }
 
-// The remainder of 63 random bits, whose bias is too small to see.
+// Whether a tensor of that type can hold the number, if only rounded.
+bool can_hold(DType dtype, int64_t number) {
+  if (is_float(dtype)) return std::abs(static_cast<double>(number)) <= limits_of(dtype).largest;
+  Tensor held({dtype, {}});
+  held.set_integer(0, number);
+  return held.integer(0) == number;
+}
+
+// The remainder of 63 random bits. As in ATen, a range near that width has a bias.
 Results randint(Site& site) {
   const TensorType type = new_tensor_type(site, DType::I64);
   const int64_t low = site.has("low") ? site.whole("low") : 0, high = site.whole("high");
   int64_t range = 0;
   if (low >= high) throw UserError("'low' {} must be less than 'high' {}", low, high);
+  if (!can_hold(type.dtype, low) || !can_hold(type.dtype, high - 1))
+    throw UserError("{} cannot hold the numbers from {} to {}", name_of(type.dtype), low, high - 1);
   if (__builtin_sub_overflow(high, low, &range)) throw Unsupported("the range is wider than 2^63");
-  const auto bits = [&](int64_t number, int count) {
-    return site.term((draw(site, type.shape, DType::F32, number) * (int64_t{1} << count)).finish(DType::I64));
-  };
-  Term word = bits(0, 63 - 2 * kBitsPerDraw);
-  for (const int64_t number : {1, 2}) {
-    word = word * (int64_t{1} << kBitsPerDraw);
-    word = word + bits(number, kBitsPerDraw);
-  }
-  return {(apply(Fn::Rem, {word, range}) + low).finish(type.dtype)};
+  const Term whole = apply(Fn::Rem, {draw_bits(site, type.shape, 63), range}) + low;
+  if (!is_float(type.dtype)) return {whole.finish(type.dtype)};
+  const auto from = static_cast<double>(low), nearest = rounded_to(type.dtype, from);
+  const Term sample =
+      max({site, whole.value(), type.dtype}, nearest < from ? -next_below(type.dtype, -nearest) : nearest);
+  return {kept_below(sample, from, static_cast<double>(high), type.dtype).finish(type.dtype)};
 }
 
 Results uniform(Site& site) {
   const TensorType type = site.type(site.self());
   const double from = site.number("from"), to = site.number("to");
   if (from > to) throw UserError("'from' {} must not exceed 'to' {}", from, to);
-  return {(uniform_below_one(site, type) * (to - from) + from).finish(type.dtype)};
+  if (!(std::max({-from, to, to - from}) <= limits_of(require_float(type.dtype)).largest))
+    throw UserError("the range from {} to {} is too wide for {}", from, to, name_of(type.dtype));
+  const Term sample = draw(site, type.shape, type.dtype) * (to - from) + from;
+  return {kept_below(sample, from, to, type.dtype).finish(type.dtype)};
 }
 
 Results normal(Site& site) {
@@ -70,7 +93,13 @@ Results normal(Site& site) {
   for (const std::string_view name : {"mean", "std"}) {
     if (site.is_tensor(name)) type.shape = broadcast_shapes(type.shape, site.shape(site.tensor(name)));
   }
-  const Term noise = standard_normal(site, type), spread = noise * site.term("std", type.dtype);
+  if (!site.is_tensor("std") && !(site.number("std") >= 0))
+    throw UserError("'std' must not be negative, and is {}", site.number("std"));
+  Term deviation = site.term("std", type.dtype);
+  if (site.is_tensor("std"))
+    deviation =
+        deviation + refusal(site, is_outside(deviation, 0, kInfinity), "a standard deviation is negative");
+  const Term spread = standard_normal(site, type) * deviation;
   // As in ATen, a sample has no gradient.
   return {without_gradient(spread + site.term("mean", type.dtype)).finish(type.dtype)};
 }
@@ -78,16 +107,21 @@ Results normal(Site& site) {
 Results exponential(Site& site) {
   const TensorType type = site.type(site.self());
   if (!(site.number("lambd") > 0)) throw UserError("'lambd' must be positive, not {}", site.number("lambd"));
-  return {
-      (log1p(-draw(site, type.shape, require_float(type.dtype))) / -site.number("lambd")).finish(type.dtype)};
+  // Never 0, whose logarithm callers take. A draw of 0 stands for the middle of its interval.
+  const double half_step = limits_of(arithmetic_type(require_float(type.dtype))).epsilon / 4;
+  const Term sample = log1p(-max(draw(site, type.shape, type.dtype), half_step)) / -site.number("lambd");
+  return {max(sample, limits_of(type.dtype).least).finish(type.dtype)};
 }
 
 Results bernoulli(Site& site) {
   const TensorType type = site.type(site.self());
   const std::string_view chance = site.has("p") ? "p" : "self";
   if (!site.is_tensor(chance)) probability_of(site, chance);
-  const Term drawn = draw(site, type.shape, DType::F32);
-  const ValueId hit = (drawn < site.term(chance, DType::F32)).value();
+  const DType precision =
+      site.is_tensor(chance) && site.dtype(site.tensor(chance)) == DType::F64 ? DType::F64 : DType::F32;
+  Term p = site.term(chance, precision);
+  if (site.is_tensor(chance)) p = p + refusal(site, is_outside(p, 0, 1), "a probability lies outside [0, 1]");
+  const ValueId hit = (draw(site, type.shape, precision) < p).value();
   return {site.convert(site.broadcast(hit, type.shape), type.dtype)};
 }
 
@@ -96,7 +130,8 @@ Results native_dropout(Site& site) {
   const double p = probability_of(site, "p");
   if (p == 0 || (site.has("train") && !site.flag("train")))
     return {site.self(), site.wants(1) ? site.splat(int64_t{1}, {DType::Bool, type.shape}) : kNone};
-  const Term keep = draw(site, type.shape, DType::F32) >= p;
+  // The mask of bernoulli(1 - p), which is how PyTorch traces some dropouts.
+  const Term keep = draw(site, type.shape, DType::F32) < 1 - p;
   // A product and not a choice: a dropped NaN stays NaN in eager.
   const Term masked = site.term("input", require_float(type.dtype)) * keep;
   return {(masked * (p == 1 ? 0 : 1 / (1 - p))).finish(type.dtype), keep.value()};

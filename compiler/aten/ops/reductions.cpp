@@ -123,6 +123,28 @@ Term root(Term x, double degree) {
   return where(zero, 0.0, power(where(zero, 1.0, x), 1 / degree));
 }
 
+struct Moments {
+  // The sum of the squared deviations is `squares` times `unit` squared.
+  Term mean, squares, unit;
+};
+
+// ATen sums in f64 on the CPU. This is as exact over the type's whole range, in two passes and no wider type.
+Moments moments_of(Term x, const Reduction& reduction, DType dtype) {
+  const std::vector<int>& dims = reduction.dims();
+  const double count = reduction.count();
+  if (count == 0) return {sum(x, dims) / count, sum(x, dims), 1.0};
+  // A power of two, so that scaling rounds nothing.
+  const double shrink = std::ldexp(1.0, -std::ilogb(count) - 1);
+  const Term mean = sum(x * shrink, dims) / (count * shrink);
+  const double least = limits_of(arithmetic_type(dtype)).least;
+  const Term unit = without_gradient(min(max(reduced(Combine::Max, abs(x), dims), least), 1 / least));
+  // The deviations add up to zero but for the mean's rounding, so no gradient would reach the mean by them.
+  const Term deviation = (x - without_gradient(mean)) * (1.0 / unit);
+  const Term squares = sum(square(deviation), dims), drift = sum(deviation, dims);
+  const Term corrected = squares - square(drift) / count;
+  return {mean, where(corrected < 0.0, 0.0, corrected), unit};
+}
+
 enum class Spread : uint8_t { Variance, Deviation };
 
 template <Spread Kind, bool WithMean>
@@ -132,12 +154,10 @@ Results spread(Site& site) {
   const double correction = site.has("correction") ? site.number("correction")
                             : site.has("unbiased") ? site.number("unbiased")
                                                    : 1;
-  // Two passes, since a sum of squares would cancel. The deviations add up to zero, so no gradient would
-  // reach the mean through them.
-  const Term x = widened(site.term(site.self())), mean = sum(x, reduction.dims()) / reduction.count();
-  const Term squares = sum(square(x - without_gradient(mean)), reduction.dims());
-  const Term variance = squares / std::max(reduction.count() - correction, 0.0);
-  const Term measure = Kind == Spread::Variance ? variance : root(variance, 2);
+  const Moments moments = moments_of(widened(site.term(site.self())), reduction, dtype);
+  const Term mean = moments.mean, variance = moments.squares / std::max(reduction.count() - correction, 0.0);
+  Term measure = (Kind == Spread::Variance ? variance : root(variance, 2)) * moments.unit;
+  if (Kind == Spread::Variance) measure = measure * moments.unit;
   Results results{reduction.shaped(measure.finish(dtype))};
   if (WithMean) results.push_back(reduction.shaped(site.convert(mean.value(), dtype)));
   return results;

@@ -121,6 +121,12 @@ uint64_t mix(uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
+uint64_t random_bits(uint64_t seed, int64_t stream, int64_t counter) {
+  constexpr uint64_t kGolden = 0x9e3779b97f4a7c15;
+  const uint64_t start = mix(seed), step = mix(start + kGolden * (static_cast<uint64_t>(stream) + 1)) | 1;
+  return mix(start + step * (static_cast<uint64_t>(counter) + 1));
+}
+
 template <typename T>
 T combine_with(Combine combine, T so_far, T next) {
   if (combine == Combine::Replace) return next;
@@ -190,15 +196,17 @@ Tensor elementwise(const op::Elementwise& op, const Tensors& operands, const Ten
 }
 
 float uniform(uint64_t seed, int64_t stream, int64_t counter) {
-  constexpr uint64_t kGolden = 0x9e3779b97f4a7c15;
-  const uint64_t key = mix(seed + kGolden * (static_cast<uint64_t>(stream) + 1));
-  return static_cast<float>(mix(key + kGolden * (static_cast<uint64_t>(counter) + 1)) >> 40) * 0x1p-24F;
+  return static_cast<float>(random_bits(seed, stream, counter) >> 40) * 0x1p-24F;
 }
 
 Tensor random(uint64_t seed, int64_t stream, const Tensor& counters, DType dtype) {
   Tensor result({dtype, counters.type().shape});
-  for (int64_t i = 0, count = result.type().elements(); i < count; ++i)
-    result.set_real(i, uniform(seed, stream, counters.integer(i)));
+  for (int64_t i = 0, count = result.type().elements(); i < count; ++i) {
+    if (is_float(dtype))
+      result.set_real(i, uniform(seed, stream, counters.integer(i)));
+    else
+      result.set_integer(i, static_cast<int64_t>(random_bits(seed, stream, counters.integer(i))));
+  }
   return result;
 }
 
@@ -206,8 +214,10 @@ Tensor checked_index(const op::CheckIndex& op, const Tensor& index, std::string_
   Tensor result({DType::I64, index.type().shape});
   for (int64_t i = 0, count = result.type().elements(); i < count; ++i) {
     const int64_t given = index.integer(i), position = op.wraps && given < 0 ? given + op.size : given;
-    if (position < 0 || position >= op.size)
+    if (position < 0 || position >= op.size) {
+      if (!op.cause.empty()) throw UserError("{} in node '{}'", op.cause, node_name);
       throw UserError("index {} is out of range for size {} in node '{}'", given, op.size, node_name);
+    }
     result.set_integer(i, position);
   }
   return result;

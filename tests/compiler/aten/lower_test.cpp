@@ -195,7 +195,7 @@ TEST_CASE("Attention's backward redraws its forward's dropout") {
     {"name": "b", "op": "_scaled_dot_product_efficient_attention_backward", "results": ["g", null, null, null],
      "args": ["%dy", "%q", "%k", "%k", null, "%y", "%a", "%seed", "%offset", 0.5, [true, true, true, false]]})";
   const Graph graph = lowered("q f32 [1, 2, 3, 4]; dy f32 [1, 2, 3, 4]", nodes);
-  const op::AttentionOptions expected{.scale = 0.5, .dropout = 0.5, .stream = 1};
+  const op::AttentionOptions expected{.scale = 0.5, .dropout = 0.5, .stream = 0};
   CHECK(graph.produced_by<op::Attention>(graph.outputs[0].value)->options == expected);
   CHECK(graph.nodes.back().as<op::AttentionBackward>()->options == expected);
 }

@@ -8,6 +8,8 @@ version: str
 
 class Trace:
     name: str
+    volatile_inputs: list[str]
+    volatile_outputs: list[str]
     output_strides: dict[str, list[int]]
     gradient_strides: dict[str, list[int]]
     def to_json(self) -> str: ...
@@ -80,6 +82,8 @@ def load_bundle(path: _Path, /) -> Program: ...
 _Handles = list[Any]
 
 def compile_for_host(plan: Plan, arch: str, /) -> Program: ...
+def compile_backward_for_host(plan: Plan, arch: str, absent: list[str], /) -> tuple[Program, list[int]]: ...
+def check_queued_faults(gpu: int, /) -> None: ...
 def draws_numbers(plan: Plan, /) -> bool: ...
 def external_calls(program: Program, /) -> list[str]: ...
 
@@ -96,5 +100,16 @@ class TorchStep:
         stream: int,
         external: Callable[[str, _Handles], _Handles],
         retain: bool,
+        /,
+    ) -> _Handles: ...
+    def backward_in_part(
+        self,
+        tensors: _Handles,
+        seed: int,
+        stream: int,
+        external: Callable[[str, _Handles], _Handles],
+        retain: bool,
+        part: TorchStep,
+        saved_positions: list[int],
         /,
     ) -> _Handles: ...

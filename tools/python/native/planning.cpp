@@ -36,6 +36,8 @@ aten::ContractionOrder order_contraction(const std::vector<std::vector<size_t>>&
 void bind_trace(nb::module_& module) {
   nb::class_<Trace>(module, "Trace")
       .def_ro("name", &Trace::name)
+      .def_rw("volatile_inputs", &Trace::volatile_inputs)
+      .def_rw("volatile_outputs", &Trace::volatile_outputs)
       .def_rw("output_strides", &Trace::output_strides)
       .def_rw("gradient_strides", &Trace::gradient_strides)
       .def("to_json", &write_trace, WithoutGil())

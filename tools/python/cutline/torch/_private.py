@@ -8,11 +8,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd import descriptors
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._subclasses.fake_tensor import is_fake
@@ -38,6 +41,16 @@ def is_higher_order(target: object) -> bool:
 
 def mutates(target: Any) -> bool:
     return is_operator(target) and target._schema.is_mutable
+
+
+def is_functional_kernel(op: Any) -> bool:
+    """Whether it changes no argument, and is neither TorchScript's own nor written in other ops."""
+    name = op.name()
+    return (
+        not mutates(op)
+        and torch._C._dispatch_has_kernel(name)
+        and not torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+    )
 
 
 def argument_named(node: fx.Node, name: str) -> Any:
@@ -66,10 +79,15 @@ def in_memory(tensor: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(tensor) if tensor._is_zerotensor() else tensor
 
 
+def run_for_real(compute: Callable[[], Any]) -> Any:
+    """With PyTorch's own kernels, whatever tracing is under way."""
+    with torch.utils._python_dispatch._disable_current_modes(), torch._dispatch.python.no_python_dispatcher():
+        return compute()
+
+
 def values_of(tensor: torch.Tensor) -> Any:
     """`tolist` for a real tensor, whatever tracing is under way."""
-    with torch.utils._python_dispatch._disable_current_modes():
-        return tensor.tolist()
+    return run_for_real(tensor.tolist)
 
 
 # Symbolic sizes
@@ -149,7 +167,10 @@ def trace_and_compile(module: fx.GraphModule, example_inputs: Any, **stages: Any
     """Takes Dynamo's graph through AOTAutograd, with the given decompositions, partitioner and compilers."""
     from torch._dynamo.backends.common import aot_autograd
 
-    return aot_autograd(keep_inference_input_mutations=True, **stages)(module, example_inputs)
+    # As in eager, backward computes in the types that forward chose, whatever autocast is on around the call.
+    chosen = functorch_config.backward_pass_autocast
+    with functorch_config.patch(backward_pass_autocast="off" if chosen == "same_as_forward" else chosen):
+        return aot_autograd(keep_inference_input_mutations=True, **stages)(module, example_inputs)
 
 
 def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
@@ -196,6 +217,44 @@ def release_saved_tensors(ctx: Any) -> bool:
     return backward_keeps_graph()
 
 
+def keep_absent_tangents() -> None:
+    """Called under AOTAutograd's forward: an output that gets no gradient will have None for its tangent.
+
+    AOTAutograd has no setting for this, and hands its context to nothing that it calls.
+    """
+    frame: Any = sys._getframe(1)
+    while frame and not (frame.f_code.co_name == "forward" and "ctx" in frame.f_code.co_varnames):
+        frame = frame.f_back
+    if frame is None or not hasattr(frame.f_locals["ctx"]._forward_cls, "compiled_fw"):
+        raise RuntimeError(f"Cutline cannot find AOTAutograd's context in PyTorch {torch.__version__}")
+    frame.f_locals["ctx"].set_materialize_grads(False)
+
+
+def in_forward_mode() -> bool:
+    """Whether tensors may now carry forward-mode tangents."""
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def is_batched(tensor: torch.Tensor) -> bool:
+    functorch = torch._C._functorch
+    return bool(functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor))
+
+
+_visitors = threading.local()
+
+
+def map_over_batch(tensor: torch.Tensor, visit: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Visits a batched tensor's examples in order, and batches the results alike.
+
+    It is PyTorch's fallback for an op with no batching rule that does the work.
+    """
+    _visitors.visit = visit
+    try:
+        return torch.ops.cutline.visit(tensor)
+    finally:
+        del _visitors.visit
+
+
 class PlainStep:
     """A step that changes no input, and whose outputs are all new tensors that have gradients."""
 
@@ -228,9 +287,12 @@ class PlainStep:
         )
         return PlainStep(metadata) if is_plain else None
 
-    def accept_tangents(self, tangents: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def accept_tangents(self, tangents: Sequence[Any]) -> list[Any]:
         """One of a subclass becomes a plain tensor, or is refused."""
-        return [one if type(one) is torch.Tensor else self._coerced(one, i) for i, one in enumerate(tangents)]
+        return [
+            one if one is None or type(one) is torch.Tensor else self._coerced(one, i)
+            for i, one in enumerate(tangents)
+        ]
 
     def _coerced(self, tangent: torch.Tensor, position: int) -> Any:
         from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
@@ -242,10 +304,13 @@ class PlainStep:
 def slow_cpu_matmul_types() -> list[torch.dtype]:
     """Where oneDNN has no kernel for this processor, PyTorch's matmul is far slower than in f32."""
     mkldnn = torch.ops.mkldnn
-    has_kernel = {torch.bfloat16: "_is_mkldnn_bf16_supported", torch.float16: "_is_mkldnn_fp16_supported"}
-    return [
-        dtype for dtype, ask in has_kernel.items() if not (hasattr(mkldnn, ask) and getattr(mkldnn, ask)())
-    ]
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return [torch.bfloat16, torch.float16]
+    has_kernel = {
+        torch.bfloat16: mkldnn._is_mkldnn_bf16_supported,
+        torch.float16: mkldnn._is_mkldnn_fp16_supported,
+    }
+    return [dtype for dtype, ask in has_kernel.items() if not ask()]
 
 
 def wait_for(results: object) -> None:
@@ -292,6 +357,29 @@ def description_of(placeholder: fx.Node) -> Any:
     return placeholder.meta.get("desc")
 
 
+def position_of_argument(placeholder: fx.Node) -> int | None:
+    """Among the inputs of Dynamo's graph, if it is one of them as it came."""
+    description = description_of(placeholder)
+    return description.idx if isinstance(description, descriptors.PlainAOTInput) else None
+
+
+def is_token(placeholder: fx.Node) -> bool:
+    """Whether it only orders backward's effects."""
+    return isinstance(description_of(placeholder), descriptors.BackwardTokenAOTInput)
+
+
+def is_shared_base(placeholder: fx.Node) -> bool:
+    """Whether it is the whole storage of several inputs that overlap."""
+    return isinstance(
+        description_of(placeholder), descriptors.SyntheticBaseAOTInput | descriptors.ViewBaseAOTInput
+    )
+
+
+def is_part_of_subclass(placeholder: fx.Node) -> bool:
+    description = description_of(placeholder)
+    return isinstance(description, descriptors.SubclassGetAttrAOTInput)
+
+
 def differentiated_input(description: Any) -> Any:
     return description.grad_of if isinstance(description, descriptors.GradAOTOutput) else None
 
@@ -330,10 +418,9 @@ def checkpoint_region(node: fx.Node) -> int | None:
 
 
 def merge_equal_nodes(module: fx.GraphModule) -> None:
-    from torch._functorch import config
     from torch._functorch.compile_utils import fx_graph_cse
 
-    if config.cse:
+    if functorch_config.cse:
         module.graph = fx_graph_cse(module.graph)
 
 
@@ -388,6 +475,8 @@ def inductor_redraws_alike(device: torch.device) -> bool:
 _library: Any = torch.library.Library("cutline", "FRAGMENT")  # type: ignore[no-untyped-call]
 _library.define("fence(Tensor[] stored, int? peak_bytes) -> ()", tags=(torch.Tag.flexible_layout,))
 _library.impl("fence", lambda stored, peak_bytes: None, "CompositeExplicitAutograd")
+_library.define("visit(Tensor example) -> Tensor")
+_library.impl("visit", lambda example: _visitors.visit(example), "CompositeExplicitAutograd")
 fx.node.has_side_effect(torch.ops.cutline.fence.default)
 
 
@@ -477,7 +566,6 @@ class TracedStep(NamedTuple):
 
 def trace_step(mod: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedStep | None:
     """The joint graph of `mod(*args, **kwargs)`, which is not run. None if nothing needs a gradient."""
-    from torch._functorch import config
     from torch._functorch.aot_autograd import aot_module_simplified
 
     found: list[TracedStep] = []
@@ -496,7 +584,10 @@ def trace_step(mod: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trac
             )
             stop()
 
-        with contextlib.suppress(_Traced), config.patch(enable_autograd_cache=False):
+        with (
+            contextlib.suppress(_Traced),
+            functorch_config.patch(enable_autograd_cache=False, backward_pass_autocast="off"),
+        ):
             aot_module_simplified(
                 module, inputs, stop, partition_fn=keep, keep_inference_input_mutations=True
             )

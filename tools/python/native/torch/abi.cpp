@@ -40,8 +40,14 @@ const MatmulFunctions& matmul_functions(Device device) {
 }
 
 void check(Status status, const char* action) {
-  if (status != 0)
-    throw SystemError("PyTorch could not {}; it has written the cause to standard error", action);
+  if (status == 0) return;
+  const std::string cause =
+      abi().last_error ? abi().last_error() : "it has written the cause to standard error";
+  // The ABI does not give the exception's class.
+  if (cause.find("out of memory") != std::string::npos ||
+      cause.find("can't allocate memory") != std::string::npos)
+    throw OutOfMemory(cause);
+  throw SystemError("PyTorch could not {}: {}", action, cause);
 }
 
 }  // namespace cutline::torch

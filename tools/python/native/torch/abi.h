@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <stdexcept>
 
 #include "cutline/runtime/shape.h"
 #include "cutline/runtime/shared_library.h"
@@ -78,15 +79,29 @@ struct Abi {
                          void** record) = symbol("aoti_record_function_start");
   Status (*end_record)(void* record) = symbol("aoti_record_function_end");
 
+  // Of the thread's last failure. Null before 2.13, when PyTorch logs it instead.
+  const char* (*last_error)() =
+      library.optional_function<const char*()>("torch_exception_get_what_without_backtrace");
+
   std::array<int32_t, static_cast<int>(DType::F8E5M2) + 1> dtype_codes{};
   int32_t cpu = 0, cuda = 0, strided_layout = 0;
+};
+
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(const std::string& message) : message_(message) {}
+  const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  // Which copies without throwing.
+  std::runtime_error message_;
 };
 
 // A SystemError if PyTorch is absent or too old.
 const Abi& abi();
 const MatmulFunctions& matmul_functions(Device device);
 
-// A SystemError on failure. The ABI gives no message; PyTorch logs it.
+// On failure a std::bad_alloc or a SystemError, with PyTorch's message.
 void check(Status status, const char* action);
 
 }  // namespace cutline::torch

@@ -81,18 +81,27 @@ void make_step(torch::Step* place, const Program& program, int gpu, const std::v
   new (place) torch::Step(program, gpu, std::move(dtypes));
 }
 
+CompileOptions options_for_host(const Plan& plan, const std::string& arch) {
+  return {
+      .target = plan.target, .arch = arch, .cache = default_cache_directory(), .host_runs_opaque_ops = true};
+}
+
 Program compile_for_host(const Plan& plan, const std::string& arch) {
-  return compile(plan.graph, plan.schedule,
-                 {.target = plan.target,
-                  .arch = arch,
-                  .cache = default_cache_directory(),
-                  .host_runs_opaque_ops = true});
+  return compile(plan.graph, plan.schedule, options_for_host(plan, arch));
+}
+
+std::pair<Program, std::vector<size_t>> compile_backward_for_host(const Plan& plan, const std::string& arch,
+                                                                  const std::vector<std::string>& absent) {
+  PartialProgram part = compile_backward(plan.graph, plan.schedule, absent, options_for_host(plan, arch));
+  return {std::move(part.program), std::move(part.saved_positions)};
 }
 
 }  // namespace
 
 void bind_torch(nb::module_& module) {
   module.def("compile_for_host", &compile_for_host, WithoutGil());
+  module.def("compile_backward_for_host", &compile_backward_for_host, WithoutGil());
+  module.def("check_queued_faults", &check_queued_faults);
   module.def("draws_numbers", [](const Plan& plan) { return draws_numbers(plan.graph); });
   module.def("external_calls", &external_calls);
   nb::class_<torch::Step>(module, "TorchStep")
@@ -105,6 +114,15 @@ void bind_torch(nb::module_& module) {
                              [&](Tensors tensors, const torch::PassContext& context) {
                                return step.forward(std::move(tensors), context);
                              });
+           })
+      .def("backward_in_part",
+           [](const torch::Step& step, const nb::list& given, uint64_t seed, uintptr_t stream,
+              nb::handle external, bool retain, const torch::Step& part,
+              const std::vector<size_t>& saved_positions) {
+             return run_pass(
+                 given, seed, stream, external, [&](Tensors tensors, const torch::PassContext& context) {
+                   return step.backward(std::move(tensors), context, retain, part, saved_positions);
+                 });
            })
       .def("backward", [](const torch::Step& step, const nb::list& given, uint64_t seed, uintptr_t stream,
                           nb::handle external, bool retain) {

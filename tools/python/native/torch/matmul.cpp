@@ -39,6 +39,20 @@ void for_each_tile(const MatmulSize& size, const MatmulTiling& tiling, int64_t m
   });
 }
 
+tiles::FloatProduct float_product(Device device) {
+  using namespace tiles;
+  return [device](const Window& tile, int64_t depth, const Matrix& lhs, const Matrix& rhs, bool add,
+                  const Matrix& sums) {
+    const MatmulCall part{.size = {tile.rows, tile.columns, depth, DType::F32},
+                          .lhs = lhs,
+                          .rhs = rhs,
+                          .result = sums,
+                          .accumulate = add};
+    const VectorMatmul kernel = own_kernel_for(part.size);
+    kernel ? kernel(part, {.rows = tile.rows, .columns = tile.columns}) : multiply(part, device);
+  };
+}
+
 }  // namespace
 
 void multiply(const MatmulCall& call, Device device) {
@@ -70,6 +84,13 @@ void multiply(const MatmulCall& call, Device device) {
 void multiply_on_cpu(const MatmulCall& call, Device device) {
   using namespace tiles;
   const MatmulTiling tiling = tile_matmul(call.size);
+  if (is_summed_in_runs(call.size)) {
+    const FloatProduct product = float_product(device);
+    return for_each_tile(
+        call.size, own_kernel_for(call.size) ? evened_out(tiling, call.size, thread_count()) : tiling,
+        thread_count(),
+        [&](const Window& tile, int64_t /*worker*/) { multiply_in_runs(call, tile, product); });
+  }
   if (const VectorMatmul kernel = own_kernel_for(call.size);
       kernel && keeps_threads_busy(call.size, tiling)) {
     return for_each_tile(call.size, evened_out(tiling, call.size, thread_count()), thread_count(),
@@ -92,16 +113,7 @@ void multiply_on_cpu(const MatmulCall& call, Device device) {
 
 void multiply_widened(const MatmulCall& call, Device device) {
   using namespace tiles;
-  const FloatProduct product = [device](const Window& tile, int64_t depth, const Matrix& lhs,
-                                        const Matrix& rhs, bool add, const Matrix& sums) {
-    const MatmulCall part{.size = {tile.rows, tile.columns, depth, DType::F32},
-                          .lhs = lhs,
-                          .rhs = rhs,
-                          .result = sums,
-                          .accumulate = add};
-    const VectorMatmul kernel = own_kernel_for(part.size);
-    kernel ? kernel(part, {.rows = tile.rows, .columns = tile.columns}) : multiply(part, device);
-  };
+  const FloatProduct product = float_product(device);
   const MatmulTiling tiling = tile_matmul(call.size);
   const int64_t room = std::ssize(call.workspace) / tiling.scratch_bytes;
   ensure(room > 0, "a matmul's workspace is too small");

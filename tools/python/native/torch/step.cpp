@@ -27,6 +27,7 @@ std::vector<DType> buffer_dtypes(const Program& program) {
       }
     }
   }
+  std::ranges::for_each(program.saved_tensors, note);
   for (const Output& gradient : program.gradients) note(gradient.tensor);
   for (const Output& output : program.outputs) note(output.tensor);
   return dtypes;
@@ -43,9 +44,10 @@ std::vector<SavedSource> sources_of_saved(const Program& program) {
   for (const Output& output : program.outputs)
     known.emplace(output.tensor.address.buffer, SavedSource{SavedSource::Output, position++, &output.tensor});
   std::vector<SavedSource> sources;
-  for (const BufferId buffer : program.saved) {
-    const auto found = known.find(buffer);
-    sources.push_back(found != known.end() ? found->second : SavedSource{.index = position++});
+  for (const TensorRef& saved : program.saved_tensors) {
+    const auto found = known.find(saved.address.buffer);
+    sources.push_back(found != known.end() ? found->second
+                                           : SavedSource{SavedSource::Own, position++, &saved});
   }
   return sources;
 }
@@ -66,7 +68,17 @@ struct Step::MixedMatmuls {
 class Step::PassHost final : public Host {
  public:
   PassHost(const Step& step, const PassContext& context)
-      : step_(step), context_(context), device_(step.device_) {}
+      : step_(step), context_(context), device_(step.device_) {
+    if (!step.control_) return;
+    check_queued_faults(device_.index);
+    control_ = allocate(sizeof(Control));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows the seed by its address.
+    step.control_->begin_pass(control_, reinterpret_cast<const void*>(context.seed), context.stream);
+  }
+
+  void end_pass() const {
+    if (step_.control_) step_.control_->end_pass(control_, context_.stream);
+  }
 
   Memory allocate(int64_t bytes) override {
     return memory_of(Tensor::empty({DType::U8, {bytes}}, {1}, device_));
@@ -117,11 +129,13 @@ class Step::PassHost final : public Host {
   }
 
   void* stream() override { return context_.stream; }
+  Memory control() override { return control_; }
 
  private:
   const Step& step_;
   const PassContext& context_;
   Device device_;
+  Memory control_;
 };
 
 Step::Step(Program program, int gpu, std::vector<DType> widened)
@@ -131,7 +145,9 @@ Step::Step(Program program, int gpu, std::vector<DType> widened)
       widened_(std::move(widened)),
       dtypes_(buffer_dtypes(program_)),
       sources_(sources_of_saved(program_)),
-      mixed_(std::make_unique<MixedMatmuls>()) {}
+      mixed_(std::make_unique<MixedMatmuls>()) {
+  if (gpu >= 0) control_.emplace(program_, gpu);
+}
 
 Step::~Step() = default;
 
@@ -154,10 +170,10 @@ Memory Step::adopt(Tensor tensor, const TensorRef& wanted) const {
 
 // Hooks on saved tensors may have moved one, or laid it out anew.
 Memory Step::adopt_saved(Tensor tensor, size_t position, bool retain) const {
-  if (const TensorRef* wanted = sources_[position].tensor) return adopt(std::move(tensor), *wanted);
-  const TensorType type = flat_type(program_.saved[position]);
-  Memory memory = adopt(std::move(tensor), {.type = type, .strides = {1}});
-  return retain && memory ? memory_of(usable_copy(owner_of(memory), {1}, device_)) : memory;
+  const SavedSource& source = sources_[position];
+  Memory memory = adopt(std::move(tensor), *source.tensor);
+  if (!retain || !memory || source.kind != SavedSource::Own) return memory;
+  return memory_of(usable_copy(owner_of(memory), source.tensor->strides, device_));
 }
 
 // Results that the compiler found to be equal lie in one buffer, but the user may go on to change one of
@@ -190,6 +206,7 @@ Tensors Step::forward(Tensors inputs, const PassContext& context) const {
     buffers.push_back(input.role == Role::Tangent ? nullptr : adopt(inputs.at(next++).share(), input.tensor));
   PassHost host(*this, context);
   const PassResult result = executor_.forward(host, buffers, context.seed);
+  host.end_pass();
 
   next = 0;
   for (size_t i = 0; i < buffers.size(); ++i) {
@@ -201,21 +218,39 @@ Tensors Step::forward(Tensors inputs, const PassContext& context) const {
   Tensors tensors = hand_over(program_.outputs, result.results, /*may_share=*/false);
   for (size_t i = 0; i < sources_.size(); ++i) {
     if (sources_[i].kind == SavedSource::Own)
-      tensors.push_back(tensor_at(result.saved[i], flat_type(program_.saved[i]), {1}, device_));
+      tensors.push_back(
+          tensor_at(result.saved[i], sources_[i].tensor->type, sources_[i].tensor->strides, device_));
   }
   return tensors;
 }
 
 Tensors Step::backward(Tensors given, const PassContext& context, bool retain) const {
-  std::vector<Memory> saved, buffers;
+  std::vector<Memory> saved;
+  for (size_t i = 0; i < sources_.size(); ++i)
+    saved.push_back(adopt_saved(std::move(given.at(i)), i, retain));
+  return run_backward(std::move(saved), std::span(given).subspan(sources_.size()), context);
+}
+
+Tensors Step::backward(Tensors given, const PassContext& context, bool retain, const Step& part,
+                       std::span<const size_t> saved_positions) const {
+  std::vector<Memory> saved;
+  for (const size_t i : saved_positions) saved.push_back(adopt_saved(std::move(given.at(i)), i, retain));
+  given.erase(given.begin(), given.begin() + std::ssize(sources_));
+  return part.run_backward(std::move(saved), given, context);
+}
+
+Tensors Step::run_backward(std::vector<Memory> saved, std::span<Tensor> tangents,
+                           const PassContext& context) const {
+  ensure(std::ssize(tangents) == std::ranges::count(program_.inputs, Role::Tangent, &Input::role),
+         "backward was given the wrong number of tangents");
+  std::vector<Memory> buffers;
   size_t next = 0;
-  for (; next < sources_.size(); ++next)
-    saved.push_back(adopt_saved(std::move(given.at(next)), next, retain));
   for (const Input& input : program_.inputs)
-    buffers.push_back(input.role == Role::Tangent ? adopt(std::move(given.at(next++)), input.tensor)
+    buffers.push_back(input.role == Role::Tangent ? adopt(std::move(tangents[next++]), input.tensor)
                                                   : nullptr);
   PassHost host(*this, context);
   const PassResult result = executor_.backward(host, buffers, std::move(saved), context.seed);
+  host.end_pass();
   return hand_over(program_.gradients, result.results, /*may_share=*/true);
 }
 

@@ -1,6 +1,7 @@
 // A compiled step that runs on PyTorch's tensors, allocator, threads and stream.
 #pragma once
 
+#include "cutline/runtime/cuda/queued_control.h"
 #include "cutline/runtime/executor.h"
 #include "cutline/tools/python/native/torch/tensor.h"
 
@@ -10,6 +11,7 @@ using Tensors = std::vector<Tensor>;
 
 // What may change from one pass to the next.
 struct PassContext {
+  // For a GPU, the seed's address in its memory, or 0 if the step draws nothing.
   uint64_t seed = 0;
   void* stream = nullptr;
   // Runs the named node with PyTorch's kernels. Each result must have storage of its own.
@@ -22,7 +24,6 @@ struct SavedSource {
   Kind kind = Own;
   // Among forward's inputs or its results.
   int index = 0;
-  // Null for Own, which is a flat tensor.
   const TensorRef* tensor = nullptr;
 };
 
@@ -41,12 +42,18 @@ class Step {
   // tensors of kind Own unless told to `retain` them.
   Tensors backward(Tensors given, const PassContext& context, bool retain) const;
 
+  // The same with the kernels of a PartialProgram, and only that program's tangents and gradients.
+  Tensors backward(Tensors given, const PassContext& context, bool retain, const Step& part,
+                   std::span<const size_t> saved_positions) const;
+
  private:
   class PassHost;
   struct MixedMatmuls;
 
   Memory adopt(Tensor tensor, const TensorRef& wanted) const;
   Memory adopt_saved(Tensor tensor, size_t position, bool retain) const;
+  Tensors run_backward(std::vector<Memory> saved, std::span<Tensor> tangents,
+                       const PassContext& context) const;
   Tensors hand_over(const std::vector<Output>& results, const std::vector<Memory>& buffers,
                     bool may_share) const;
   TensorType flat_type(BufferId buffer) const;
@@ -59,6 +66,8 @@ class Step {
   std::vector<DType> dtypes_;
   std::vector<SavedSource> sources_;
   std::unique_ptr<MixedMatmuls> mixed_;
+  // On a GPU.
+  std::optional<QueuedControl> control_;
 };
 
 }  // namespace cutline::torch

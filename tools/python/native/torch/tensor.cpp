@@ -1,7 +1,5 @@
 #include "cutline/tools/python/native/torch/tensor.h"
 
-#include <new>
-
 #include "cutline/runtime/error.h"
 
 namespace cutline::torch {
@@ -22,9 +20,11 @@ T ask(Status (*getter)(Handle, T*), Handle handle) {
 
 Tensor allocate(int32_t dtype, std::span<const int64_t> shape, const Strides& strides, Device device) {
   Handle handle = nullptr;
-  if (abi().empty_strided(std::ssize(shape), shape.data(), strides.data(), dtype, device.type, device.index,
-                          &handle))
-    throw std::bad_alloc();
+  const Status status = abi().empty_strided(std::ssize(shape), shape.data(), strides.data(), dtype,
+                                            device.type, device.index, &handle);
+  if (status != 0 && !abi().last_error)
+    throw OutOfMemory("out of memory; PyTorch has written its allocator's message to standard error");
+  check(status, "allocate a tensor");
   return Tensor(handle);
 }
 

@@ -10,15 +10,18 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
 from cutline.torch import _private
 
 from . import einsum, shells
 from .decompositions import decompositions
+from .derivatives import refusing_forward_mode
 from .direct import direct_call
 from .limits import find_obstacle, find_obstacle_before_tracing
 from .settings import Settings
+from .source import Source
 from .step import CompiledStep
 
 
@@ -36,7 +39,13 @@ def compile_graph(
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
     einsum.keep_whole(module)
     wrapped = _private.trace_and_compile(module, example_inputs, **compiler.stages())
-    return compiler.direct or wrapped
+    return refusing_forward_mode(compiler.direct or wrapped)
+
+
+def _is_weight(value: object) -> bool:
+    return isinstance(value, torch.nn.Parameter) or (
+        isinstance(value, torch.Tensor) and value.is_leaf and value.requires_grad
+    )
 
 
 class Compiler:
@@ -48,6 +57,7 @@ class Compiler:
         self.direct: Callable[..., Any] | None = None
         # AOTAutograd keeps the compiler, which must not keep the user's tensors.
         self._input_types = [type(one) for one in inputs]
+        self._weights = {position for position, one in enumerate(inputs) if _is_weight(one)}
         self._trained: tuple[fx.GraphModule, CompiledStep] | None = None
 
     def stages(self) -> dict[str, Any]:
@@ -66,7 +76,7 @@ class Compiler:
         if not self._can_compile(module):
             return self.settings.partition_only(module, joint_inputs, num_fwd_outputs=num_fwd_outputs, **more)
         parameters = set(more.get("static_lifetime_input_indices") or ())
-        step = CompiledStep(module, num_fwd_outputs, self.settings, parameters)
+        step = CompiledStep(Source(module, num_fwd_outputs, parameters, self._weights), self.settings)
         self._trained = module, step
         return shells.make(module, num_fwd_outputs, step)
 
@@ -87,7 +97,7 @@ class Compiler:
         _private.mark_all_as_forward(module.graph)
         if not self._can_compile(module):
             return shells.callable_of(module)
-        step = CompiledStep(module, len(_private.joint_outputs(module.graph)), self.settings)
+        step = CompiledStep(Source(module, len(_private.joint_outputs(module.graph))), self.settings)
         return _private.boxed(lambda args: step.infer(args))
 
     def _can_compile(self, module: fx.GraphModule) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 from cutline import _core
 from cutline.torch import _private
 
+from . import eager_layouts, foreach
+
 _NAMES = """
     _native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
     _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward cudnn_batch_norm
@@ -24,4 +26,5 @@ _NAMES = """
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = _private.decompositions_of(_NAMES.split())
-    return {op: rule for op, rule in table.items() if not _core.knows_op(str(op))}
+    lacking = {op: rule for op, rule in table.items() if not _core.knows_op(str(op))}
+    return eager_layouts.corrected(lacking) | foreach.decompositions()

@@ -12,15 +12,19 @@ import torch
 
 from cutline.torch import _private
 
+from .derivatives import LastBackward, link_to
 from .specialization import Specialization
 
 
 def direct_call(code: Specialization, plain: _private.PlainStep) -> Callable[..., Any]:
+    unsaved = code.unsaved_sources
+
     class CutlineStep(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *args: torch.Tensor) -> tuple[Any, ...]:
-            ctx.seed = seed = code.draw_seed()
-            outputs, saved = code.forward([*args], seed)
+            ctx.set_materialize_grads(False)
+            ctx.link = link_to([args[position] for position in unsaved]) if unsaved else None
+            outputs, saved, ctx.call = code.forward([*args])
             ctx.save_for_backward(*saved)
             return tuple(outputs)
 
@@ -30,24 +34,9 @@ def direct_call(code: Specialization, plain: _private.PlainStep) -> Callable[...
             saved, tangents = [*ctx.saved_tensors], plain.accept_tangents(given)
             retain = _private.release_saved_tensors(ctx)
             if not torch.is_grad_enabled():
-                return tuple(code.backward(saved, tangents, ctx.seed, retain))
-            return _LastBackward.apply(
-                lambda: code.backward(saved, tangents, ctx.seed, retain),
-                torch.empty(0, requires_grad=True),
-                *saved,
-                *tangents,
+                return tuple(code.backward(saved, tangents, ctx.call, retain))
+            return LastBackward.apply(
+                lambda: code.backward(saved, tangents, ctx.call, retain), ctx.link, *saved, *tangents
             )
 
     return cast("Callable[..., Any]", CutlineStep.apply)
-
-
-class _LastBackward(torch.autograd.Function):
-    """Under `create_graph`, gradients that passed for constants would make second derivatives wrong."""
-
-    @staticmethod
-    def forward(_ctx: Any, run: Callable[[], list[Any]], *_sources: torch.Tensor) -> tuple[Any, ...]:
-        return tuple(run())
-
-    @staticmethod
-    def backward(_ctx: Any, *_: torch.Tensor) -> None:
-        raise RuntimeError("a step compiled by Cutline does not support double backward")

@@ -12,6 +12,7 @@ from torch import fx
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import DTYPES, JointGraph
 
+from .cpu_values import CpuValues
 from .layouts import is_dense, layout_of
 
 # Most of ATen's kernels may count on a `contiguous()` that was traced before them. These take any strides.
@@ -62,18 +63,13 @@ class _Operand:
 
 
 class ExternalCall:
-    """The calls of a step share `homes`, the devices on which their results really came.
-
-    A GPU kernel may keep its seed on the CPU, whatever was traced, and its backward then reads it there.
-    """
-
     def __init__(
         self,
         joint: JointGraph,
         call: Mapping[str, Any],
         symbols: Mapping[str, int],
         device: torch.device,
-        homes: dict[str, torch.device],
+        cpu_values: CpuValues | None,
     ) -> None:
         node, operands = joint.nodes[call["name"]], joint.operands[call["name"]]
 
@@ -90,17 +86,19 @@ class ExternalCall:
         self.paths = {
             one["name"]: joint.results[one["name"]][1] for one in call.get("results", [call]) if one
         }
-        self.operands, self.device, self.homes = operands, device, homes
+        self.operands, self.cpu_values = operands, cpu_values
         self.is_collective = fx_nodes.is_collective(node)
 
-    def __call__(self, buffers: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        operands = [
-            boundary(_laid_out(buffer, strides) if strides else buffer)
-            for buffer, boundary, strides in zip(buffers, self.boundaries, self.strides, strict=True)
-        ]
-        for position, name in enumerate(self.operands):
-            if name in self.homes:
-                operands[position] = operands[position].to(self.homes[name])
+    def __call__(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[torch.Tensor]:
+        """A GPU's kernel may give its seed on the CPU, whatever was traced. Its backward reads it there."""
+        operands = []
+        for name, buffer, boundary, strides in zip(
+            self.operands, buffers, self.boundaries, self.strides, strict=True
+        ):
+            if name in on_cpu:
+                operands.append(on_cpu[name].item() if boundary.is_number else on_cpu[name])
+            else:
+                operands.append(boundary(_laid_out(buffer, strides) if strides else buffer))
         args, kwargs = fx.node.map_aggregate(
             self.arguments, lambda given: operands[given.position] if isinstance(given, _Operand) else given
         )
@@ -114,8 +112,8 @@ class ExternalCall:
             for key in path:
                 value = value[key]
             result = as_tensor(value)
-            if isinstance(value, torch.Tensor) and value.device != self.device:
-                self.homes[name] = value.device
+            if self.cpu_values and result.is_cpu:
+                result = self.cpu_values.buffer_for(name, result, on_cpu)
             # The step frees and overwrites each buffer by itself.
             shared = any(_private.same_storage(result, other) for other in (*buffers, *results))
             results.append(result.clone() if shared else result)

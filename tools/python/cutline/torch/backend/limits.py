@@ -7,7 +7,7 @@ from torch import fx
 
 from cutline.torch import _private, fx_nodes
 
-from .layouts import base_of, is_dense
+from .layouts import base_of, is_dense, layout_of
 from .symbols import Symbols
 
 
@@ -66,9 +66,23 @@ def _obstacle_at(node: fx.Node) -> str | None:
         and not all(map(fx_nodes.is_selection, node.users))
     ):
         return "passes several results on as one"
-    if fx_nodes.op_name(node).startswith("as_strided"):
-        source = base_of(node.all_input_nodes[0])
-        memory = fx_nodes.value_of(source)
-        if source.op == "placeholder" and (_private.hint(memory.storage_offset()) or not is_dense(memory)):
-            return "may reach outside its input"
+    if fx_nodes.op_name(node).startswith("as_strided") and _depends_on_storage(node):
+        return "may reach outside its input"
     return None
+
+
+def _depends_on_storage(node: fx.Node) -> bool:
+    """PyTorch does not compile again for an input that lies elsewhere in its storage."""
+    source = base_of(node.all_input_nodes[0])
+    if source.op != "placeholder":
+        return False
+    memory = fx_nodes.value_of(source)
+    if _private.hint(memory.storage_offset()) or not is_dense(memory):
+        return True
+    if _private.is_shared_base(source):
+        return False
+    if _private.argument_named(node, "storage_offset") is not None:
+        return True
+    shape, strides, offset = layout_of(fx_nodes.value_of(node))
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return bool(last >= _private.hint(memory.numel()))

@@ -14,35 +14,35 @@ from cutline.plan import CutOptions, Plan, partition
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph, read_joint
 
-from . import einsum
+from . import einsum, overwrites
 from .layouts import base_of, is_dense, layout_of
+from .source import Source
 
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
-def plan_joint(
-    module: fx.GraphModule,
-    num_fwd_outputs: int,
-    cut: CutOptions,
-    parameters: Collection[int],
-    symbols: Mapping[str, int],
-) -> tuple[JointGraph, Plan]:
+def plan_joint(source: Source, cut: CutOptions, symbols: Mapping[str, int]) -> tuple[JointGraph, Plan]:
+    module, on_gpu = source.module, cut["target"] == "cuda"
     # Ops that Cutline knows by name, but not on these types.
     refused: set[object] = set()
     while True:
         with einsum.as_aten(module):
             joint = read_joint(
                 module,
-                num_fwd_outputs,
+                source.num_fwd_outputs,
                 opaque=lambda node: (
-                    _is_left_to_pytorch(node) or (bool(refused) and _form_of(node) in refused)
+                    _is_left_to_pytorch(node)
+                    or (on_gpu and _is_on_cpu(node))
+                    or (bool(refused) and _form_of(node) in refused)
                 ),
                 stateful_random=False,
-                parameters=parameters,
+                parameters=source.parameters,
                 symbols=symbols,
             )
             try:
-                return joint, partition(_graph_of(joint, symbols), **cut)
+                graph = _graph_of(joint, symbols)
+                _note_volatile_tensors(graph, joint, source)
+                return joint, partition(graph, **cut)
             except UserError as error:
                 blamed = joint.node_blamed_by(error)
                 if blamed is None or _form_of(blamed) in refused:
@@ -53,13 +53,28 @@ def plan_joint(
 def carrier_of(joint: JointGraph, name: str, symbols: Mapping[str, int]) -> str:
     """The value that holds an output's elements. As in eager, an output that is a view shares its base."""
     node, path = joint.results[name]
+    if target := _updated_with(example_node(joint, name), joint):
+        return target
     if path and not fx_nodes.is_view(node):
         return name
     base = base_of(example_node(joint, name))
     example = fx_nodes.value_of(base)
     if base not in joint.names or not isinstance(example, torch.Tensor):
         return name
+    if target := _updated_with(base, joint):
+        return target
     return joint.names[base] if base.op == "placeholder" or is_dense(example, symbols) else name
+
+
+def _updated_with(node: fx.Node, joint: JointGraph) -> str | None:
+    """The input that holds this value once forward has run, laid out as it was traced."""
+    for user in node.users:
+        if user.target is torch.ops.aten.copy_.default and user.args[1] is node:
+            target = user.all_input_nodes[0]
+            is_alike = layout_of(fx_nodes.value_of(target))[:2] == layout_of(fx_nodes.value_of(node))[:2]
+            if is_alike and joint.document.get("updates", {}).get(joint.names[target]) == joint.names[node]:
+                return joint.names[target]
+    return None
 
 
 def example_node(joint: JointGraph, name: str) -> fx.Node:
@@ -81,6 +96,25 @@ def _is_left_to_pytorch(node: fx.Node) -> bool:
         return not _core.knows_op(name) or node.kwargs.get("generator") is not None
     values = _private.tree_leaves([fx_nodes.value_of(one) for one in (node, *node.all_input_nodes)])
     return any(isinstance(value, torch.Tensor) and value.dtype in _FLOAT8 for value in values)
+
+
+def _is_on_cpu(node: fx.Node) -> bool:
+    """Beside a GPU's step, PyTorch computes these where they are, so that none is waited for."""
+    values = [one for one in _private.tree_leaves(fx_nodes.value_of(node)) if isinstance(one, torch.Tensor)]
+    return bool(values) and all(value.is_cpu for value in values)
+
+
+def _note_volatile_tensors(graph: Graph, joint: JointGraph, source: Source) -> None:
+    if not joint.backward:
+        return
+    saved, updated = overwrites.saved_by_eager(source.module), joint.document.get("updates", ())
+    inputs = [joint.names[node] for node in overwrites.volatile_inputs(source.module, saved, source.weights)]
+    graph._trace.volatile_inputs = [name for name in inputs if name not in updated]
+    graph._trace.volatile_outputs = [
+        name
+        for name in joint.document["outputs"]
+        if overwrites.storage_of(example_node(joint, name)) not in saved
+    ]
 
 
 def _graph_of(joint: JointGraph, symbols: Mapping[str, int]) -> Graph:

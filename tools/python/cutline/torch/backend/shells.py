@@ -30,7 +30,8 @@ def make(
     )
     outputs = _select(call, results[:num_fwd_outputs])
     saved = [
-        forward.call_function(operator.getitem, (call, num_fwd_outputs + i)) for i in range(step.slots + 1)
+        forward.call_function(operator.getitem, (call, num_fwd_outputs + i))
+        for i in range(step.saved_count + 1)
     ]
     saved[-1].meta = ticket
     forward.output((*outputs, *saved))

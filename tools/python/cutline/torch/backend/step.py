@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch import fx
 
 from cutline.torch import _private
 
+from . import derivatives, tangents
 from .settings import Settings
-from .specialization import Specialization
+from .source import Source
+from .specialization import Call, Specialization
 from .symbols import Symbols
 
 # The sets of sizes whose kernels stay loaded. The kernels of others come back from the disk's cache.
@@ -25,7 +25,7 @@ class _Ticket(int):
     """What backward must know besides the saved tensors. AOTAutograd carries it across as a saved size."""
 
     code: Specialization
-    seed: int
+    call: Call
     # Saved tensors for which there was no slot.
     overflow: list[torch.Tensor]
 
@@ -33,14 +33,9 @@ class _Ticket(int):
 class CompiledStep:
     """Each pass empties the list that it is given, so that a tensor is freed as soon as it is dead."""
 
-    def __init__(
-        self,
-        module: fx.GraphModule,
-        num_fwd_outputs: int,
-        settings: Settings,
-        parameters: Collection[int] = (),
-    ) -> None:
-        symbols = self._symbols = Symbols(module)
+    def __init__(self, source: Source, settings: Settings) -> None:
+        symbols = self._symbols = Symbols(source.module)
+        self._may_lack_tangents = tangents.may_be_absent(source.module)
         # Planning edits the graph for a moment.
         one_at_a_time = threading.Lock()
 
@@ -48,35 +43,37 @@ class CompiledStep:
         def specialize(values: tuple[Any, ...]) -> Specialization:
             sizes = dict(zip(symbols.hints, values, strict=True))
             with one_at_a_time:
-                return Specialization(module, num_fwd_outputs, settings, parameters, sizes)
+                return Specialization(source, settings, sizes)
 
         self._specialize = specialize
         first = specialize(tuple(symbols.hints.values()))
         # The code for every call, if no size can change.
         self.only = None if symbols.hints else first
         # AOTAutograd wants the same number of saved tensors at all sizes. Spare slots hold an empty one.
-        self.slots = first.saved_count + (first.saved_count // 2 + _SPARE_SLOTS if symbols.hints else 0)
+        self._slots = first.saved_count + (first.saved_count // 2 + _SPARE_SLOTS if symbols.hints else 0)
+        # With the link to the inputs.
+        self.saved_count = self._slots + 1
 
     def infer(self, args: list[Any]) -> list[Any]:
-        code = self._specialize(self._symbols.read(args))
-        return code.forward(args, code.draw_seed())[0]
+        return self._specialize(self._symbols.read(args)).forward(args)[0]
 
     def forward(self, args: list[Any]) -> list[Any]:
-        ticket = _Ticket()
+        if self._may_lack_tangents:
+            _private.keep_absent_tangents()
+        ticket, link = _Ticket(), derivatives.link_to(args)
         ticket.code = code = self._specialize(self._symbols.read(args))
-        ticket.seed = code.draw_seed()
-        outputs, saved = code.forward(args, ticket.seed)
-        ticket.overflow = saved[self.slots :]
-        if len(saved) < self.slots:
-            saved += [torch.empty(0, device="cpu")] * (self.slots - len(saved))
-        return [*outputs, *saved[: self.slots], ticket]
+        outputs, saved, ticket.call = code.forward(args)
+        ticket.overflow = saved[self._slots :]
+        if len(saved) < self._slots:
+            saved += [torch.empty(0, device="cpu")] * (self._slots - len(saved))
+        return [*outputs, *saved[: self._slots], link, ticket]
 
     def backward(self, args: list[Any]) -> list[Any]:
         ticket: _Ticket = args[0]
-        saved, tangents = args[1 : 1 + min(self.slots, ticket.code.saved_count)], args[1 + self.slots :]
+        saved, given = args[1 : 1 + min(self._slots, ticket.code.saved_count)], args[1 + self.saved_count :]
         args.clear()
         saved += ticket.overflow
         retain = _private.backward_keeps_graph()
         if not retain:
             ticket.overflow = []
-        return ticket.code.backward(saved, tangents, ticket.seed, retain)
+        return ticket.code.backward(saved, given, ticket.call, retain)

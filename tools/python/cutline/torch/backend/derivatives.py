@@ -1,0 +1,82 @@
+"""What autograd may ask of a step besides one plain backward pass. None of it may come back as a silent zero."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from cutline.torch import _private
+
+_NO_DOUBLE_BACKWARD = "a step compiled by Cutline does not support double backward"
+
+
+def refusing_forward_mode(step: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*args: Any) -> Any:
+        if _private.in_forward_mode() and any(map(_has_tangent, args)):
+            raise RuntimeError("a step compiled by Cutline does not support forward-mode differentiation")
+        return step(*args)
+
+    return checked
+
+
+def _has_tangent(value: object) -> bool:
+    return (
+        isinstance(value, torch.Tensor) and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    )
+
+
+class LastBackward(torch.autograd.Function):
+    """Ties what `run` gives to the sources, and refuses to differentiate it."""
+
+    @staticmethod
+    def forward(_ctx: Any, run: Callable[[], Sequence[Any]], *_sources: Any) -> tuple[Any, ...]:
+        return tuple(run())
+
+    @staticmethod
+    def backward(_ctx: Any, *_: torch.Tensor) -> None:
+        raise RuntimeError(_NO_DOUBLE_BACKWARD)
+
+
+def link_to(inputs: Sequence[object]) -> Any:
+    """An empty tensor that autograd takes for a function of the inputs, though it keeps none of them alive.
+
+    Under `create_graph` gradients are tied to it. They would otherwise pass for constants.
+    """
+    with torch.enable_grad():
+        return LastBackward.apply(lambda: [torch.empty(0, device="cpu")], *inputs)[0]
+
+
+def has_batch(tangents: Sequence[Any]) -> bool:
+    return any(one is not None and _private.is_batched(one) for one in tangents)
+
+
+def for_each_example(backward: Callable[[list[Any]], list[Any]], tangents: Sequence[Any]) -> list[Any]:
+    """Runs backward once for each example of batched tangents, as `jacobian(vectorize=True)` gives them."""
+    batched = {i: one for i, one in enumerate(tangents) if has_batch([one])}
+    examples = {i: _examples_of(one) for i, one in batched.items()}
+    first = min(batched)
+    runs = [
+        backward([examples[i][example] if i in examples else one for i, one in enumerate(tangents)])
+        for example in range(len(examples[first]))
+    ]
+    return [
+        None if each[0] is None else _batch_like(batched[first], each) for each in zip(*runs, strict=True)
+    ]
+
+
+def _examples_of(batch: torch.Tensor) -> list[torch.Tensor]:
+    examples: list[torch.Tensor] = []
+
+    def collect(example: torch.Tensor) -> torch.Tensor:
+        examples.append(example)
+        return example.new_empty(0)
+
+    _private.map_over_batch(batch, collect)
+    return examples
+
+
+def _batch_like(batch: torch.Tensor, examples: Sequence[torch.Tensor]) -> Any:
+    rest = iter(examples)
+    return _private.map_over_batch(batch, lambda _: next(rest))

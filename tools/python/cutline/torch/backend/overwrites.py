@@ -1,0 +1,60 @@
+"""Between the passes, a script may overwrite any tensor that eager's backward would not read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+import torch
+from torch import fx
+
+from cutline.torch import _private, fx_nodes
+
+_READS_NO_ELEMENT = re.compile(r"sym_|new_|\w+_like$")
+
+
+def storage_of(node: fx.Node) -> fx.Node:
+    """The node that made the memory."""
+    while fx_nodes.is_view(node) or (
+        fx_nodes.is_selection(node) and fx_nodes.is_view(node.all_input_nodes[0])
+    ):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def saved_by_eager(module: fx.GraphModule) -> set[fx.Node]:
+    """A checkpoint keeps what goes into it, and nothing that it makes."""
+    read = {
+        storage_of(operand)
+        for node in module.graph.nodes
+        if (_private.was_traced_in_backward(node) or _is_checkpointed(node)) and _reads_elements(node)
+        for operand in node.all_input_nodes
+    }
+    return {node for node in read if not _is_checkpointed(node)}
+
+
+def volatile_inputs(
+    module: fx.GraphModule, saved: Collection[fx.Node], weights: Collection[int]
+) -> list[fx.Node]:
+    """`weights` are trained, so only an optimizer writes to them, unless the script shows otherwise by a clone."""
+    lasting = {*weights, None}
+    cloned = {
+        storage_of(node.all_input_nodes[0])
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default)
+        if "memory_format" not in node.kwargs
+    }
+    return [
+        node
+        for node in fx_nodes.forward_inputs(module)
+        if isinstance(fx_nodes.value_of(node), torch.Tensor)
+        and node not in saved
+        and (node in cloned or _private.position_of_argument(node) not in lasting)
+    ]
+
+
+def _is_checkpointed(node: fx.Node) -> bool:
+    return node.op == "call_function" and _private.checkpoint_policy(node).endswith("RECOMPUTE")
+
+
+def _reads_elements(node: fx.Node) -> bool:
+    return node.op == "call_function" and not _READS_NO_ELEMENT.match(fx_nodes.op_name(node))

@@ -1,0 +1,104 @@
+"""How a program's tensors line up with AOTAutograd's."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from cutline import _core
+from cutline.torch import _private, fx_nodes
+from cutline.torch.fx_graph import DTYPES, JointGraph
+
+from .external import Boundary, as_tensor
+from .layouts import base_of, layout_of
+from .planning import carrier_of, example_node
+from .tangents import tangent_nodes
+
+# Takes one item from a list, or makes it.
+Picker = Callable[[Sequence[Any]], Any]
+
+
+class Wiring:
+    """Forward's results are picked from one list: the program's inputs, then what the native call gave."""
+
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        joint: JointGraph,
+        program: _core.Program,
+        symbols: Mapping[str, int],
+        device: torch.device,
+    ) -> None:
+        self.module, self.joint, self.symbols, self.device = module, joint, symbols, device
+        self.early = [one for one in program.inputs if one.role != "tangent"]
+        self.late = [one for one in program.inputs if one.role == "tangent"]
+        names = [one.name for one in self.early] + [one.name for one in program.outputs]
+        self.forward_places = {name: place for place, name in enumerate(names)}
+        self.gradient_places = {one.name: place for place, one in enumerate(program.gradients)}
+
+    def inputs(self) -> list[Picker]:
+        places = {node: place for place, node in enumerate(fx_nodes.forward_inputs(self.module))}
+        return [self._input(one, places) for one in self.early]
+
+    def tangents(self) -> list[Picker]:
+        places = {node: place for place, node in enumerate(tangent_nodes(self.module))}
+        return [self._input(one, places) for one in self.late]
+
+    def output(self, result: Any, name: str | None) -> Picker:
+        if name is None:
+            return self._constant(result)
+        carrier = carrier_of(self.joint, name, self.symbols)
+        base = fx_nodes.value_of(example_node(self.joint, carrier))
+        whole = self._restored(self.forward_places[carrier], base)
+        if carrier == name:
+            return whole
+        shape, strides, offset = layout_of(fx_nodes.value_of(result), self.symbols)
+        offset -= layout_of(fx_nodes.value_of(base_of(example_node(self.joint, name))), self.symbols).offset
+
+        def view(tensors: Sequence[Any]) -> Any:
+            tensor = whole(tensors)
+            # Autograd forbids changes to a view that it knows a custom function to have made.
+            return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
+
+        return view
+
+    def gradient(self, result: Any, owner: str | None) -> Picker:
+        if owner is None:
+            return self._constant(result)
+        example = fx_nodes.value_of(result)
+        if owner in self.gradient_places:
+            return self._restored(self.gradient_places[owner], example)
+        # The compiler has seen that the tangents which are there add nothing to it.
+        shape = layout_of(example, self.symbols).shape
+        return lambda _: torch.zeros(shape, dtype=example.dtype, device=example.device)
+
+    def _input(self, wanted: _core.Input, places: Mapping[fx.Node, int]) -> Picker:
+        node = self.joint.nodes.get(wanted.name)
+        if node is None:
+            # It only owns a gradient, and nothing reads it.
+            shape, device = wanted.tensor.shape, self.device
+            dtype = next(dtype for dtype, name in DTYPES.items() if name == wanted.tensor.dtype)
+            return lambda _: torch.empty(shape, dtype=dtype, device=device)
+        example = fx_nodes.value_of(node)
+        if node.op == "get_attr":
+            return lambda _: example
+        place = places[node]
+        if isinstance(example, torch.Tensor) and 0 not in wanted.tensor.shape:
+            return operator.itemgetter(place)
+        return lambda args: as_tensor(args[place])
+
+    def _restored(self, place: int, example: Any) -> Picker:
+        boundary = Boundary(example, self.device)
+        return (
+            (lambda tensors: boundary(tensors[place])) if boundary.is_needed else operator.itemgetter(place)
+        )
+
+    def _constant(self, result: Any) -> Picker:
+        value = _private.hint(
+            fx_nodes.value_of(result) if isinstance(result, fx.Node) else result, self.symbols
+        )
+        return lambda _: value
