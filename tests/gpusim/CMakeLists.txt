@@ -1,6 +1,19 @@
 # The stand-ins for NVIDIA's libraries. They use none of Cutline's code, so they share none of its mistakes.
-function(gpusim_add_library target name version)
-  add_library(${target} SHARED ${ARGN})
+# A library exports every call that NVIDIA's `header` declares. Those that its sources lack give `refusal`.
+function(gpusim_add_library target name version header refusal)
+  file(READ ${CUTLINE_CUDA_INCLUDE_DIR}/${header} text)
+  string(REGEX MATCHALL "API[ \n]+cu[A-Za-z0-9_]+\\(|cu[A-Z][A-Za-z0-9]+_v[0-9]" calls "${text}")
+  list(TRANSFORM calls REPLACE "^API[ \n]+|\\($" "")
+  list(APPEND calls ${gpusim_undeclared_${name}})
+  list(REMOVE_DUPLICATES calls)
+  list(TRANSFORM calls REPLACE ".+" "UNSIMULATED(\\0)")
+  list(JOIN calls "\n" calls)
+  configure_file(unsimulated.cpp.in ${name}_unsimulated.cpp @ONLY)
+  # PyTorch asks for each symbol under the version that NVIDIA gives it, which is the library's name.
+  file(CONFIGURE OUTPUT ${name}.map CONTENT "lib${name}.so.${version} { global: *; };")
+
+  add_library(${target} SHARED ${ARGN} ${CMAKE_CURRENT_BINARY_DIR}/${name}_unsimulated.cpp)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/${name}.map)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/gpusim)
   target_include_directories(${target} PRIVATE .)
@@ -9,16 +22,30 @@ function(gpusim_add_library target name version)
   target_compile_options(${target} PRIVATE -O2 -fno-semantic-interposition -fno-math-errno
                          $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic,-z,nodelete)
+  set_target_properties(${target} PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 endfunction()
 
+set(gpusim_undeclared_cudart cudaProfilerStart cudaProfilerStop)
+set(gpusim_undeclared_cublas cublasSetEnvironmentMode)
+set(cuda_refusal 801)
+set(cublas_refusal 15)
+
 cutline_sources(driver_sources driver engine instructions memory ptx)
-gpusim_add_library(gpusim_cuda cuda 1 device.cpp ${driver_sources})
+gpusim_add_library(gpusim_cuda cuda 1 cuda.h ${cuda_refusal} device.cpp ${driver_sources})
+
+cutline_sources(runtime_sources cudart)
+gpusim_add_library(gpusim_cudart cudart 13 cuda_runtime_api.h ${cuda_refusal} ${runtime_sources})
+target_link_libraries(gpusim_cudart PRIVATE gpusim_cuda ${CMAKE_DL_LIBS})
 
 cutline_sources(cublas_sources cublas)
-gpusim_add_library(gpusim_cublas cublasLt 13 ${cublas_sources})
+gpusim_add_library(gpusim_cublas cublasLt 13 cublasLt.h ${cublas_refusal} ${cublas_sources})
 target_link_libraries(gpusim_cublas PRIVATE gpusim_cuda)
 
-add_custom_target(gpusim DEPENDS gpusim_cuda gpusim_cublas)
+gpusim_add_library(gpusim_classic_cublas cublas 13 cublas_api.h ${cublas_refusal} classic_cublas.cpp)
+target_link_libraries(gpusim_classic_cublas PRIVATE gpusim_cuda gpusim_cublas)
+
+configure_file(run.sh ${PROJECT_BINARY_DIR}/gpusim/run COPYONLY)
+add_custom_target(gpusim DEPENDS gpusim_cuda gpusim_cudart gpusim_cublas gpusim_classic_cublas)
 
 cutline_sources(test_sources tests)
 list(FILTER test_sources EXCLUDE REGEX compiled_test)

@@ -1,4 +1,4 @@
-// The simulated card, chosen by CUTLINE_GPUSIM_ARCH.
+// The simulated card, as CUTLINE_GPUSIM_ARCH or DRY_CARD_SM, and DRY_CARD_MIB, choose it.
 #pragma once
 
 #include <array>
@@ -27,9 +27,13 @@ struct Device {
   uint32_t shared_bytes;
   int l2_bytes;
   uint64_t memory_bytes;
+  int clock_khz, memory_clock_khz, bus_bits;
 };
 
+// Whether the card only counts: no kernel runs, and reading its memory gives zeros.
+bool is_dry();
+
 // Reads the environment each time, so that one test program can try several cards.
-const Device& device();
+Device device();
 
 }  // namespace gpusim

@@ -214,10 +214,11 @@ double read_scale(const void* scale, int32_t type) {
                             : Half::widen(out(static_cast<const uint16_t*>(scale)));
 }
 
+uint64_t depth_of(const Problem& problem) { return problem.a.rows * problem.a.columns / problem.d.rows; }
+
 void report_matmul(const Problem& problem) {
-  const uint64_t depth = problem.a.rows * problem.a.columns / problem.d.rows;
   report_line(fmt::format(R"({{"event": "matmul", "m": {}, "n": {}, "k": {}, "batches": {}}})",
-                          problem.d.rows, problem.d.columns, depth, problem.d.batches));
+                          problem.d.rows, problem.d.columns, depth_of(problem), problem.d.batches));
 }
 
 struct StatusText {
@@ -342,6 +343,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                         .workspace = address(workspace),
                         .workspace_bytes = workspace_bytes};
     check_arguments(matmul, algorithm_for(matmul, algorithm));
+    ++state.counts["matmuls"];
+    state.counts["matmul_flops"] +=
+        static_cast<int64_t>(2 * problem.d.rows * problem.d.columns * depth_of(problem) * problem.d.batches);
     state.submit(stream, [&state, matmul] {
       run(matmul, state.memory);
       report_matmul(matmul.problem);

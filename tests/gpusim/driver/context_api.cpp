@@ -16,7 +16,7 @@ void check_context(Driver& state, CUcontext context) {
 }
 
 int attribute_value(CUdevice_attribute attribute) {
-  const Device& card = device();
+  const Device card = device();
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
       return card.arch / 10;
@@ -49,6 +49,19 @@ int attribute_value(CUdevice_attribute attribute) {
       return 65536;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
       return card.l2_bytes;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+      return card.clock_khz;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+      return card.memory_clock_khz;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+      return card.bus_bits;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
+      return 32;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      return 0;
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return 1;
@@ -157,6 +170,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice number) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice number, unsigned* flags, int* active) {
+  return enter(__func__, Needs::Nothing, [&](Driver& state) {
+    check_device(number);
+    out(flags) = 0;
+    out(active) = state.context_references > 0;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice number) {
   return enter(__func__, Needs::Initialisation, [&](Driver& state) {
     check_device(number);
@@ -205,5 +226,8 @@ CUresult cuCtxGetDevice(CUdevice* number) {
 }
 
 CUresult cuCtxSynchronize() {
-  return enter(__func__, Needs::Context, [](Driver& state) { state.forbid_capture(); });
+  return enter(__func__, Needs::Context, [](Driver& state) {
+    state.forbid_capture();
+    state.wait();
+  });
 }

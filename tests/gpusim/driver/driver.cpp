@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <deque>
+#include <utility>
 
 #include "gpusim.h"
 
@@ -42,6 +43,11 @@ std::vector<CUcontext>& context_stack() {
   return stack;
 }
 
+CUstreamCaptureMode& thread_capture_mode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
+}
+
 void Driver::destroy_context() {
   abandoned_allocations += allocations.size();
   allocations.clear();
@@ -49,6 +55,8 @@ void Driver::destroy_context() {
   modules.clear();
   streams.clear();
   events.clear();
+  physical.clear();
+  mappings.clear();
   graphs.clear();
   executable_graphs.clear();
   memory.free_all();
@@ -63,8 +71,10 @@ Stream& Driver::stream(CUstream handle) {
                                                                                  : streams[handle];
 }
 
-void Driver::submit(CUstream handle, Work work) {
-  if (std::optional<Graph>& capture = stream(handle).capture) return capture->push_back(std::move(work));
+void Driver::submit(CUstream handle, Work work, Work when_dry) {
+  const Stream& target = stream(handle);
+  if (is_dry()) work = when_dry ? std::move(when_dry) : [] {};
+  if (target.is_capturing()) return target.capture->work.push_back(std::move(work));
   try {
     work();
   } catch (const Fault& fault) {
@@ -74,7 +84,7 @@ void Driver::submit(CUstream handle, Work work) {
 }
 
 void Driver::forbid_capture() const {
-  if (capturing_streams)
+  if (capturing_streams && thread_capture_mode() != CU_STREAM_CAPTURE_MODE_RELAXED)
     fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed while a stream is capturing");
 }
 
@@ -105,4 +115,20 @@ const char* gpusim_last_fault() {
 int64_t gpusim_live_allocations() {
   const std::lock_guard lock(gpusim::driver().mutex);
   return gpusim::driver().live_allocations();
+}
+
+void gpusim_refuse(const char* call) {
+  gpusim::enter(call, gpusim::Needs::Nothing, [](gpusim::Driver&) {
+    gpusim::fail(CUDA_ERROR_NOT_SUPPORTED, "this call is not simulated");
+  });
+}
+
+const char* dry_card_counts() {
+  thread_local std::string json;
+  gpusim::Driver& state = gpusim::driver();
+  const std::lock_guard lock(state.mutex);
+  json = fmt::format(R"({{"pinned_bytes": {})", state.memory.pinned_bytes());
+  for (const auto& [what, amount] : std::exchange(state.counts, {}))
+    json += fmt::format(R"(, "{}": {})", what, amount);
+  return (json += "}").c_str();
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -59,14 +60,32 @@ class Handles {
 using Work = std::function<void()>;
 using Graph = std::vector<Work>;
 
+// Several streams may record into one, and its work then runs in the order in which it was issued.
+struct Capture {
+  Graph work;
+  uintptr_t id = next_handle();
+  CUstream origin = nullptr;
+  bool has_ended = false;
+};
+
 struct Stream {
-  // Set while the stream records its work and does not run it.
-  std::optional<Graph> capture;
+  bool is_capturing() const { return capture && !capture->has_ended; }
+
+  std::shared_ptr<Capture> capture;
+  int priority = 0;
 };
 
 struct Event {
   bool timed = true;
   std::optional<std::chrono::steady_clock::time_point> recorded;
+  // That of the stream in which it was last recorded.
+  std::shared_ptr<Capture> capture;
+};
+
+// What cuMemCreate makes. It lasts until it is both released and unmapped.
+struct PhysicalMemory {
+  uint64_t bytes = 0;
+  bool was_mapped = false, is_mapped = false, is_released = false;
 };
 
 struct MemoryPool {
@@ -94,6 +113,12 @@ struct Driver {
   Handles<Event> events{"event"};
   Handles<Graph> graphs{"graph"}, executable_graphs{"executable graph"};
   int capturing_streams = 0;
+  Handles<PhysicalMemory> physical{"physical memory"};
+  std::map<CUdeviceptr, const void*> mappings;
+  // Binaries, which only a dry card takes, and their functions.
+  std::unordered_set<const void*> unread_code;
+  // See dry_card_counts().
+  std::map<std::string, int64_t> counts;
 
   CUcontext context() { return reinterpret_cast<CUcontext>(this); }
   int64_t live_allocations() const { return allocations.size() + abandoned_allocations; }
@@ -101,14 +126,19 @@ struct Driver {
 
   // The default streams are one more Stream.
   Stream& stream(CUstream handle);
-  // Runs the work, or records it if the stream is capturing. A fault in it becomes sticky.
-  void submit(CUstream handle, Work work);
+  // Runs the work, or records it if the stream is capturing. A fault in it becomes sticky. A dry card does
+  // only `when_dry`. Work counts when it is issued or recorded, and not again when a graph replays it.
+  void submit(CUstream handle, Work work, Work when_dry = nullptr);
+  // Unless the thread's capture mode is relaxed.
   void forbid_capture() const;
+  void wait() { ++counts["waits"]; }
 };
 
 Driver& driver();
 // The calling thread's contexts, the current one last.
 std::vector<CUcontext>& context_stack();
+
+CUstreamCaptureMode& thread_capture_mode();
 
 enum class Needs : uint8_t { Nothing, Initialisation, Context };
 

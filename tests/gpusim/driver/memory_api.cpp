@@ -45,6 +45,7 @@ void for_each_run(const Region& region, uint64_t start, uint64_t bytes, Action a
 void copy_to_device(Driver& state, CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   if (bytes == 0) return;
   check_range(state, to, bytes, "write");
+  state.counts["bytes_to_device"] += static_cast<int64_t>(bytes);
   state.submit(stream, [=, &state, from = &out(static_cast<const std::byte*>(from))] {
     Region& region = state.memory.find(to, bytes, "write");
     std::memcpy(region.at(to), from, bytes);
@@ -56,15 +57,21 @@ void copy_to_device(Driver& state, CUdeviceptr to, const void* from, size_t byte
 void copy_to_host(Driver& state, void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   if (bytes == 0) return;
   check_range(state, from, bytes, "read");
-  state.submit(stream, [=, &state, to = &out(static_cast<std::byte*>(to))] {
-    const Region& region = state.memory.find(from, bytes, "read");
-    if (!region.find(from, bytes, true))
-      fail(CUDA_ERROR_LAUNCH_FAILED, "read of unwritten memory at {}", region.describe(from));
-    std::memcpy(to, region.at(from), bytes);
-    for_each_run(region, from, bytes, [&](uint64_t offset, uint64_t length, bool written) {
-      if (!written) std::memset(to + offset, 0xff, length);
-    });
-  });
+  state.counts["bytes_to_host"] += static_cast<int64_t>(bytes);
+  // A dry card leaves the pages of a large copy untouched, so that they take no memory.
+  const Work give_zeros = [=] { std::memset(to, 0, bytes <= 1 << 20 ? bytes : 0); };
+  state.submit(
+      stream,
+      [=, &state, to = &out(static_cast<std::byte*>(to))] {
+        const Region& region = state.memory.find(from, bytes, "read");
+        if (!region.find(from, bytes, true))
+          fail(CUDA_ERROR_LAUNCH_FAILED, "read of unwritten memory at {}", region.describe(from));
+        std::memcpy(to, region.at(from), bytes);
+        for_each_run(region, from, bytes, [&](uint64_t offset, uint64_t length, bool written) {
+          if (!written) std::memset(to + offset, 0xff, length);
+        });
+      },
+      give_zeros);
 }
 
 void copy_on_device(Driver& state, CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -73,6 +80,7 @@ void copy_on_device(Driver& state, CUdeviceptr to, CUdeviceptr from, size_t byte
   check_range(state, to, bytes, "write");
   if (std::max(to, from) - std::min(to, from) < bytes)
     fail(CUDA_ERROR_INVALID_VALUE, "the two ranges overlap");
+  ++state.counts["launches"];
   state.submit(stream, [=, &state] {
     const Region& source = state.memory.find(from, bytes, "read");
     Region& target = state.memory.find(to, bytes, "write");
@@ -110,7 +118,30 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return enter(__func__, Needs::Context, [&](Driver& state) { release(state, address); });
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    release(state, address);
+    state.counts["frees"] += address != 0;
+  });
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    state.forbid_capture();
+    out(address) = std::bit_cast<void*>(state.memory.pin(bytes).base());
+  });
+}
+
+CUresult cuMemFreeHost(void* address) {
+  return enter(__func__, Needs::Context,
+               [&](Driver& state) { state.memory.unpin(std::bit_cast<uint64_t>(address)); });
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER) fail(CUDA_ERROR_NOT_SUPPORTED, "unknown attribute");
+    check_range(state, address, 0, "use");
+    out(static_cast<CUdeviceptr*>(value)) = address;
+  });
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
@@ -158,8 +189,10 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
-  return enter(__func__, Needs::Context,
-               [&](Driver& state) { copy_to_device(state, to, from, bytes, nullptr); });
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    copy_to_device(state, to, from, bytes, nullptr);
+    state.wait();
+  });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
@@ -168,8 +201,10 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 }
 
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  return enter(__func__, Needs::Context,
-               [&](Driver& state) { copy_to_host(state, to, from, bytes, nullptr); });
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    copy_to_host(state, to, from, bytes, nullptr);
+    state.wait();
+  });
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {

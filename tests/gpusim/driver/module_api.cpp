@@ -57,7 +57,12 @@ Log read_options(unsigned count, const CUjit_option* options, void** values) {
 
 void load_module(Driver& state, CUmodule* module, const void* image, const Log& errors) {
   const std::string_view text = &out(static_cast<const char*>(image));
-  if (text.starts_with("\177ELF")) fail(CUDA_ERROR_INVALID_IMAGE, "the simulator runs PTX, not a cubin");
+  ++state.counts["modules_loaded"];
+  if (text.starts_with("\177ELF")) {
+    if (!is_dry()) fail(CUDA_ERROR_INVALID_IMAGE, "the simulator runs PTX, not a cubin");
+    state.unread_code.insert(out(module) = std::bit_cast<CUmodule>(next_handle()));
+    return;
+  }
   try {
     state.modules.create(module, text, state.memory);
   } catch (const Fault& fault) {
@@ -99,6 +104,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
 
 CUresult cuModuleUnload(CUmodule module) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (state.unread_code.erase(module)) return;
     for (const Kernel& kernel : state.modules[module].kernels()) state.functions.erase(&kernel);
     state.modules.destroy(module);
   });
@@ -106,6 +112,10 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (state.unread_code.contains(module)) {
+      state.unread_code.insert(out(function) = std::bit_cast<CUfunction>(next_handle()));
+      return;
+    }
     std::vector<Kernel>& kernels = state.modules[module].kernels();
     const auto kernel = std::ranges::find(kernels, std::string(&out(name)), &Kernel::name);
     if (kernel == kernels.end()) fail(CUDA_ERROR_NOT_FOUND, "the module has no kernel '{}'", name);
@@ -114,8 +124,39 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   });
 }
 
+// Only what Triton asks of a binary. The answers are those of a small kernel.
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (!state.unread_code.contains(function))
+      fail(CUDA_ERROR_NOT_SUPPORTED, "only a dry card's binaries have attributes");
+    out(value) = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? kMaxBlockThreads
+                 : attribute == CU_FUNC_ATTRIBUTE_NUM_REGS            ? 32
+                                                                      : 0;
+  });
+}
+
+// A preference, which changes no result.
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache /*preference*/) {
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (!state.unread_code.contains(function)) kernel_of(state, function);
+  });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, void** parameters,
+                          void** extra) {
+  const CUresult status = enter(__func__, Needs::Context, [&](Driver& state) {
+    if (out(launch).numAttrs > 0 && !state.unread_code.contains(function))
+      fail(CUDA_ERROR_NOT_SUPPORTED, "a launch's attributes are not simulated");
+  });
+  if (status != CUDA_SUCCESS) return status;
+  return cuLaunchKernel(function, launch->gridDimX, launch->gridDimY, launch->gridDimZ, launch->blockDimX,
+                        launch->blockDimY, launch->blockDimZ, launch->sharedMemBytes, launch->hStream,
+                        parameters, extra);
+}
+
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (state.unread_code.contains(function)) return;
     Kernel& kernel = kernel_of(state, function);
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
       fail(CUDA_ERROR_INVALID_VALUE, "unknown attribute {}", static_cast<int>(attribute));
@@ -132,6 +173,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** parameters, void** extra) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
+    ++state.counts["launches"];
+    if (state.unread_code.contains(function)) return state.submit(stream, nullptr);
     if (extra) fail(CUDA_ERROR_NOT_SUPPORTED, "the 'extra' argument is not simulated");
     const Kernel& kernel = kernel_of(state, function);
     const Launch launch{{grid_x, grid_y, grid_z},

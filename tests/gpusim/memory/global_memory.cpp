@@ -4,23 +4,59 @@
 
 namespace gpusim {
 
-Region& GlobalMemory::allocate(std::string name, uint64_t bytes) {
+void GlobalMemory::take(uint64_t bytes) {
   const uint64_t total = device().memory_bytes;
   if (bytes > total || used_bytes_ + bytes > total) {
     fail(CUDA_ERROR_OUT_OF_MEMORY, "out of memory: {} bytes wanted with {} of {} in use", bytes, used_bytes_,
          total);
   }
-  const uint64_t window = kFirstWindow + regions_.size();
-  if (window >> (64 - kWindowShift))
-    fail(CUDA_ERROR_OUT_OF_MEMORY, "the simulator has used up its addresses");
-  const uint64_t base = (window << kWindowShift) + (uint64_t{1} << (kWindowShift - 1)) + 256;
-  regions_.push_back(std::make_unique<Region>(std::move(name), base, bytes));
   used_bytes_ += bytes;
+}
+
+Region& GlobalMemory::add(std::string name, uint64_t offset, uint64_t bytes) {
+  const uint64_t window = kFirstWindow + regions_.size(), half = uint64_t{1} << (kWindowShift - 1);
+  if (window >> (64 - kWindowShift) || bytes >= half - offset)
+    fail(CUDA_ERROR_OUT_OF_MEMORY, "the simulator has used up its addresses");
+  regions_.push_back(
+      std::make_unique<Region>(std::move(name), (window << kWindowShift) + half + offset, bytes));
   return *regions_.back();
 }
 
+Region& GlobalMemory::allocate(std::string name, uint64_t bytes) {
+  take(bytes);
+  return add(std::move(name), 256, bytes);
+}
+
+Region& GlobalMemory::reserve(uint64_t bytes) {
+  Region& region = add("a partly mapped reservation", 0, bytes);
+  region.reserve();
+  return region;
+}
+
+Region& GlobalMemory::pin(uint64_t bytes) {
+  auto region = std::make_unique<Region>(bytes);
+  const uint64_t base = region->base();
+  return *pinned_.emplace(base, std::move(region)).first->second;
+}
+
+void GlobalMemory::unpin(uint64_t address) {
+  if (!pinned_.erase(address))
+    fail(CUDA_ERROR_INVALID_VALUE, "{:#x} is not the start of pinned memory", address);
+}
+
+uint64_t GlobalMemory::pinned_bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& [base, region] : pinned_) bytes += region->size();
+  return bytes;
+}
+
+Region* GlobalMemory::pinned_at(uint64_t address) const {
+  auto after = pinned_.upper_bound(address);
+  return after != pinned_.begin() && (--after)->second->holds(address, 1) ? after->second.get() : nullptr;
+}
+
 void GlobalMemory::free(const Region& region) {
-  used_bytes_ -= region.size();
+  if (!region.is_reservation()) used_bytes_ -= region.size();
   regions_[index_of(region.base())].reset();
 }
 
@@ -29,7 +65,8 @@ void GlobalMemory::free_all() {
   used_bytes_ = 0;
 }
 
-void GlobalMemory::fail_to_find(uint64_t address, uint64_t bytes, const char* action) const {
+Region& GlobalMemory::find_pinned(uint64_t address, uint64_t bytes, const char* action) const {
+  if (Region* pinned = pinned_at(address); pinned && pinned->holds(address, bytes)) return *pinned;
   constexpr CUresult kStatus = CUDA_ERROR_ILLEGAL_ADDRESS;
   const uint64_t index = index_of(address);
   if (index >= regions_.size()) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "device.h"
+
 namespace gpusim {
 
 Region::Region(std::string name, uint64_t base, uint64_t size)
@@ -13,6 +15,32 @@ Region::Region(std::string name, uint64_t base, uint64_t size)
       bytes_(size + kPageBytes),
       written_((size + kPageBytes) / 64 + 1),
       pages_(size / kPageBytes + 2) {}
+
+Region::Region(uint64_t size)
+    : name_("pinned memory"),
+      base_(0),
+      size_(size),
+      origin_(0),
+      bytes_(size + kPageBytes, /*on_pages=*/true),
+      written_((size + kPageBytes) / 64 + 1),
+      pages_(size / kPageBytes + 2) {
+  base_ = origin_ = reinterpret_cast<uintptr_t>(&bytes_[0]);
+  // The host's writes cannot be seen.
+  if (!is_dry()) mark(base_, size, true);
+}
+
+void Region::set_mapped(uint64_t address, uint64_t bytes, bool mapped) {
+  std::fill_n(mapped_.begin() + static_cast<int64_t>((address - base_) / kGranuleBytes),
+              bytes / kGranuleBytes, mapped);
+  if (!mapped && !is_dry()) mark(address, bytes, false);
+}
+
+bool Region::is_mapped(uint64_t address, uint64_t bytes) const {
+  for (uint64_t at = address - address % kGranuleBytes; at < address + bytes; at += kGranuleBytes) {
+    if (!mapped_[(at - base_) / kGranuleBytes]) return false;
+  }
+  return true;
+}
 
 std::string Region::describe(uint64_t address) const {
   return fmt::format("offset {} of {} of {} bytes", static_cast<int64_t>(address - base_), name_, size_);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "memory/zeroed_array.h"
 
@@ -12,6 +13,7 @@ namespace gpusim {
 
 constexpr uint64_t kPageBytes = 512;
 constexpr uint64_t kSectorBytes = 32;
+constexpr uint64_t kGranuleBytes = 2 << 20;
 
 // Where a RaceDetector keeps its cells for one page. It is out of date unless the generations match.
 struct PageHistory {
@@ -26,14 +28,23 @@ struct PageHistory {
 class Region {
  public:
   Region(std::string name, uint64_t base, uint64_t size);
+  // Pinned memory, which the host and the device know by one address.
+  explicit Region(uint64_t size);
 
   const std::string& name() const { return name_; }
   uint64_t base() const { return base_; }
   uint64_t size() const { return size_; }
 
   bool holds(uint64_t address, uint64_t bytes) const {
-    return bytes <= size_ && address - base_ <= size_ - bytes;
+    return bytes <= size_ && address - base_ <= size_ - bytes &&
+           (mapped_.empty() || is_mapped(address, bytes));
   }
+
+  // Makes it a reservation of addresses, which holds only the granules that are mapped.
+  void reserve() { mapped_.assign(size_ / kGranuleBytes, false); }
+  bool is_reservation() const { return !mapped_.empty(); }
+  void set_mapped(uint64_t address, uint64_t bytes, bool mapped);
+
   // "offset 12 of an allocation of 16 bytes"
   std::string describe(uint64_t address) const;
 
@@ -52,6 +63,7 @@ class Region {
   std::optional<uint64_t> find(uint64_t address, uint64_t bytes, bool written) const;
 
  private:
+  bool is_mapped(uint64_t address, uint64_t bytes) const;
   uint64_t& word(uint64_t address) const { return written_[(address - origin_) / 64]; }
   static uint64_t bits(uint64_t address, uint64_t bytes) {
     return ~uint64_t{0} >> (64 - bytes) << address % 64;
@@ -64,6 +76,7 @@ class Region {
   ZeroedArray<std::byte> bytes_;
   ZeroedArray<uint64_t> written_;
   ZeroedArray<PageHistory> pages_;
+  std::vector<bool> mapped_;
 };
 
 }  // namespace gpusim
