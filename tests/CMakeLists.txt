@@ -53,3 +53,6 @@ if(CUTLINE_CODEGEN)
   set_tests_properties(kernels capi PROPERTIES ENVIRONMENT_MODIFICATION
                        LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/gpusim)
 endif()
+
+add_library(guard_pages MODULE guard_pages/guard_pages.cpp)
+set_target_properties(guard_pages PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -207,7 +207,8 @@ void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
                            store.access.alignment);
       }
       const Val lanes = scope.lanes ? scope.lanes : code_.integer(value.shaped(code_.getI1Type()), 1);
-      machine_.store_lanes({base, value.element_type(), index, store.access, lanes}, value);
+      const auto tail = static_cast<int>(geometry().columns % geometry().lanes);
+      machine_.store_lanes({base, value.element_type(), index, store.access, lanes, tail}, value);
     });
   }
 }

@@ -15,6 +15,8 @@ struct LaneAccess {
   kernel::Access shape;
   // A vector.
   Val mask;
+  // Of a store to a row's last vector, how many lanes lie in the row, unless rows are skewed.
+  int tail = 0;
 };
 
 class Machine {

@@ -1,6 +1,8 @@
 // Scalar code on a CPU.
 #pragma once
 
+#include <bit>
+
 #include "cutline/compiler/codegen/cpu/shuffles.h"
 #include "cutline/compiler/codegen/cpu/vector_math.h"
 #include "cutline/compiler/ir/kernel_limits.h"
@@ -44,12 +46,20 @@ class CpuMachine final : public Machine {
 
   void store_lanes(const LaneAccess& access, Val value) const override {
     Code& code = *access.base.code;
-    const mlir::Value pointer = code.element_pointer(access.base, access.element, access.index).value;
-    const auto alignment = static_cast<uint32_t>(access.shape.alignment);
-    if (access.shape.contiguous) {
-      mlir::LLVM::MaskedStoreOp::create(code, value.value, pointer, access.mask.value, alignment);
-    } else {
-      mlir::LLVM::masked_scatter::create(code, value.value, pointer, access.mask.value, alignment);
+    if (!access.shape.contiguous) {
+      const Val pointers = code.element_pointer(access.base, access.element, access.index);
+      mlir::LLVM::masked_scatter::create(code, value.value, pointers.value, access.mask.value,
+                                         static_cast<uint32_t>(access.shape.alignment));
+      return;
+    }
+    // In plain pieces. For AVX-512, LLVM 22 turns a masked store of one narrowed lane into a store of the wide
+    // value, which writes past the row.
+    const int bytes = static_cast<int>(access.element.getIntOrFloatBitWidth()) / 8;
+    for (int first = 0; first < access.tail;) {
+      const auto count = static_cast<int>(std::bit_floor<unsigned>(access.tail - first));
+      code.store(code.element_pointer(access.base, access.element, access.index + first),
+                 some_lanes(value, first, count), bytes);
+      first += count;
     }
   }
 

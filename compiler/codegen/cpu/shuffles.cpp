@@ -1,5 +1,7 @@
 #include "cutline/compiler/codegen/cpu/shuffles.h"
 
+#include <numeric>
+
 #include <algorithm>
 #include <bit>
 
@@ -46,6 +48,12 @@ Vals transposed(Vals vectors) {
     }
   }
   return vectors;
+}
+
+Val some_lanes(Val vector, int first, int count) {
+  std::vector<int32_t> chosen(count);
+  std::iota(chosen.begin(), chosen.end(), first);
+  return vector.code->make<mlir::LLVM::ShuffleVectorOp>(vector.value, vector.value, chosen);
 }
 
 }  // namespace cutline::codegen

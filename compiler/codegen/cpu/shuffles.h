@@ -13,4 +13,6 @@ Val load_at_offsets(Val first, mlir::Type element, std::span<const int64_t> offs
 // Of a square, whose side is a power of two.
 Vals transposed(Vals vectors);
 
+Val some_lanes(Val vector, int first, int count);
+
 }  // namespace cutline::codegen
