@@ -6,6 +6,8 @@ option(CUTLINE_TESTS "Build the tests and the GPU simulator" ON)
 option(CUTLINE_PYTHON "Build the Python package, which needs nanobind in Python_EXECUTABLE" OFF)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Jobs.cmake)
+cutline_limit_jobs()
 include(cmake/Layers.cmake)
 include(cmake/CudaToolkit.cmake)
 

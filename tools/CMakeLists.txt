@@ -22,13 +22,6 @@ foreach(target cutline_commands cutline)
 endforeach()
 target_precompile_headers(cutline_commands PRIVATE <CLI/CLI.hpp> <nlohmann/json.hpp>)
 
-# It plans, and runs bundles. The GPU benchmark takes it to machines that have no LLVM.
-add_executable(cutline_without_llvm EXCLUDE_FROM_ALL cli/main.cpp ../compiler/codegen/absent.cpp)
-set_target_properties(cutline_without_llvm PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_link_libraries(cutline_without_llvm PRIVATE cutline_commands CLI11::CLI11)
-target_link_options(cutline_without_llvm PRIVATE LINKER:--as-needed)
-target_compile_options(cutline_without_llvm PRIVATE -O0)
-
 add_subdirectory(capi)
 if(CUTLINE_PYTHON)
   add_subdirectory(python)

@@ -27,15 +27,18 @@ std::shared_ptr<void> make_pool(const Gpu& gpu, int device_ordinal) {
           }};
 }
 
+void set_threshold(const Gpu& gpu, void* pool, uint64_t bytes) {
+  if (!pool) return;
+  const ContextScope scope(gpu);
+  check_cuda(driver().cuMemPoolSetAttribute(static_cast<CUmemoryPool>(pool),
+                                            CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes),
+             "set up a memory pool");
+}
+
 }  // namespace
 
 CudaHost::CudaHost(int device_ordinal, void* stream)
-    : ordinal_(device_ordinal),
-      gpu_(std::make_shared<Gpu>(device_ordinal)),
-      stream_(stream),
-      pool_(make_pool(*gpu_, device_ordinal)) {
-  limit_pool(UINT64_MAX);
-}
+    : ordinal_(device_ordinal), gpu_(std::make_shared<Gpu>(device_ordinal)), stream_(stream) {}
 
 CudaHost::~CudaHost() {
   const ContextScope scope(*gpu_, std::nothrow);
@@ -43,13 +46,16 @@ CudaHost::~CudaHost() {
   pool_.reset();
 }
 
-void CudaHost::limit_pool(uint64_t bytes) {
-  if (!pool_) return;
-  const ContextScope scope(*gpu_);
-  check_cuda(driver().cuMemPoolSetAttribute(static_cast<CUmemoryPool>(pool_.get()),
-                                            CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes),
-             "set up a memory pool");
+// Made at first use, since a host that only multiplies may be made during a stream's capture.
+void* CudaHost::pool() {
+  std::call_once(has_pool_, [&] {
+    pool_ = make_pool(*gpu_, ordinal_);
+    set_threshold(*gpu_, pool_.get(), UINT64_MAX);
+  });
+  return pool_.get();
 }
+
+void CudaHost::limit_pool(uint64_t bytes) { set_threshold(*gpu_, pool(), bytes); }
 
 Memory CudaHost::allocate(int64_t bytes) {
   const ContextScope scope(*gpu_);
@@ -58,8 +64,8 @@ Memory CudaHost::allocate(int64_t bytes) {
   const size_t size = std::max<int64_t>(bytes, 1);
   CUdeviceptr address = 0;
   const CUresult status =
-      pool_ ? driver().cuMemAllocFromPoolAsync(&address, size, static_cast<CUmemoryPool>(pool_.get()), stream)
-            : driver().cuMemAlloc(&address, size);
+      pool() ? driver().cuMemAllocFromPoolAsync(&address, size, static_cast<CUmemoryPool>(pool()), stream)
+             : driver().cuMemAlloc(&address, size);
   if (status != CUDA_SUCCESS) check_cuda(status, fmt::format("allocate {} bytes", bytes));
   const auto release = [gpu = gpu_, stream](std::byte* memory) {
     const ContextScope scope(*gpu, std::nothrow);

@@ -37,6 +37,7 @@ class CudaHost : public Host {
   void matmul_with_separate_bias(const MatmulCall& call);
 
  private:
+  void* pool();
   Cublas& cublas() const;
   // At least `count` of them.
   Memory ones(DType dtype, int64_t count);
@@ -47,6 +48,7 @@ class CudaHost : public Host {
   void* stream_;
   // The CUmemoryPool, if the device has them.
   std::shared_ptr<void> pool_;
+  std::once_flag has_pool_;
   // Guards `ones_`.
   std::mutex mutex_;
   std::map<DType, std::pair<int64_t, Memory>> ones_;

@@ -2,8 +2,8 @@
 # A library exports every call that NVIDIA's `header` declares. Those that its sources lack give `refusal`.
 function(gpusim_add_library target name version header refusal)
   file(READ ${CUTLINE_CUDA_INCLUDE_DIR}/${header} text)
-  string(REGEX MATCHALL "API[ \n]+cu[A-Za-z0-9_]+\\(|cu[A-Z][A-Za-z0-9]+_v[0-9]" calls "${text}")
-  list(TRANSFORM calls REPLACE "^API[ \n]+|\\($" "")
+  string(REGEX MATCHALL "API[ \n]+cu[A-Za-z0-9_]+\\(|#define +cu[A-Za-z0-9]+ +[A-Z_(]*cu[A-Za-z0-9]+_v[0-9]" calls "${text}")
+  list(TRANSFORM calls REPLACE "^API[ \n]+|\\($|^#define +[^ ]+ +[A-Z_(]*" "")
   list(APPEND calls ${gpusim_undeclared_${name}})
   list(REMOVE_DUPLICATES calls)
   list(TRANSFORM calls REPLACE ".+" "UNSIMULATED(\\0)")

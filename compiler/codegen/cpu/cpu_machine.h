@@ -52,8 +52,8 @@ class CpuMachine final : public Machine {
                                          static_cast<uint32_t>(access.shape.alignment));
       return;
     }
-    // In plain pieces. For AVX-512, LLVM 22 turns a masked store of one narrowed lane into a store of the wide
-    // value, which writes past the row.
+    // In plain pieces. For AVX-512, LLVM 22 turns a masked store of one narrowed lane into a store of the
+    // wide value, which writes past the row.
     const int bytes = static_cast<int>(access.element.getIntOrFloatBitWidth()) / 8;
     for (int first = 0; first < access.tail;) {
       const auto count = static_cast<int>(std::bit_floor<unsigned>(access.tail - first));

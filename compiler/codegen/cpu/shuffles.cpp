@@ -1,9 +1,8 @@
 #include "cutline/compiler/codegen/cpu/shuffles.h"
 
-#include <numeric>
-
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace cutline::codegen {
 

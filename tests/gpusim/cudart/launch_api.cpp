@@ -36,11 +36,12 @@ thread_local std::vector<Configuration> configurations;
 
 }  // namespace
 
-cudaError_t cudaLaunchKernel(const void* kernel, dim3 /*grid*/, dim3 /*block*/, void** parameters,
+cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 /*block*/, void** parameters,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
   return enter_runtime(__func__, [&](Driver& state) {
-    state.submit(stream,
-                 is_dry() ? nullptr : emulate_pytorch_kernel(name_of(kernel), parameters, state.memory));
+    state.submit(stream, is_dry()
+                             ? nullptr
+                             : emulate_pytorch_kernel(name_of(kernel), grid.x, parameters, state.memory));
     ++state.counts["launches"];
   });
 }

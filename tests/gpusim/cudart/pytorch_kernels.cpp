@@ -159,14 +159,63 @@ Work emulate_elementwise(std::string_view name, void** parameters, const GlobalM
   };
 }
 
-// `random_()` of one int64. Its bits are not Philox's, but like them depend on the generator's seed and
-// offset alone. In a captured graph those two lie in the device's memory.
+struct Stretch {
+  uint64_t to, from, count;
+};
+
+// From a TensorListMetadata with these capacities. Nothing if it does not have them.
+template <size_t Tensors, size_t Blocks, typename Index>
+std::vector<Stretch> stretches_of(const void* metadata, uint32_t blocks,
+                                  const std::array<ElementType, 2>& types, const GlobalMemory& memory) {
+  constexpr uint64_t kChunk = 65536;
+  Fields fields(metadata);
+  const auto [from, to, counts] = fields.next<std::array<std::array<uint64_t, Tensors>, 3>>();
+  const auto tensors = fields.next<std::array<Index, Blocks>>();
+  const auto chunks = fields.next<std::array<uint32_t, Blocks>>();
+  const auto is_there = [&](uint64_t address, uint64_t bytes) {
+    const Region* region = memory.device_region_at(address);
+    return region && region->holds(address, bytes);
+  };
+  std::vector<Stretch> stretches;
+  for (uint32_t block = 0; block < blocks; ++block) {
+    const size_t i = block < Blocks ? tensors[block] : Tensors;
+    if (i >= Tensors || chunks[block] * kChunk >= counts[i] || counts[i] >> kWindowShift ||
+        !is_there(to[i], counts[i] * size_of(types[0])) || !is_there(from[i], counts[i] * size_of(types[1])))
+      return {};
+    const uint64_t first = chunks[block] * kChunk;
+    stretches.push_back({to[i] + first * size_of(types[0]), from[i] + first * size_of(types[1]),
+                         std::min(kChunk, counts[i] - first)});
+  }
+  return stretches;
+}
+
+// `_foreach_copy_`, which stages a captured graph's inputs. Releases differ in how many tensors a launch
+// takes.
+Work emulate_copies(std::string_view name, uint32_t blocks, void** parameters, const GlobalMemory& memory) {
+  const std::string_view functor = name.substr(name.find("::Copy<"));
+  const std::array types{type_after(functor, "<"), type_after(functor, ", ")};
+  std::vector<Stretch> stretches = stretches_of<64, 320, uint8_t>(parameters[0], blocks, types, memory);
+  if (stretches.empty()) stretches = stretches_of<448, 2240, uint16_t>(parameters[0], blocks, types, memory);
+  if (stretches.empty()) refuse(name);
+  return [=, &memory] {
+    for (const auto& [to, from, count] : stretches) {
+      for (uint64_t i = 0; i < count; ++i)
+        store(memory, types[0], to + i * size_of(types[0]),
+              load(memory, types[1], from + i * size_of(types[1])));
+    }
+  };
+}
+
+// `random_()` of an int64 with no dimensions. Its bits are not Philox's, but like them depend on the
+// generator's seed and offset alone. In a captured graph those two lie in the device's memory.
 Work emulate_seed(std::string_view name, void** parameters, const GlobalMemory& memory) {
   if (Fields(parameters[0]).next<int64_t>() != 1) refuse(name);
   Fields generator(parameters[1]);
   const auto [seed, offset, further] = generator.next<std::array<uint64_t, 3>>();
   const bool captured = generator.next<bool>();
-  const auto address = Fields(parameters[3]).next<uint64_t>();
+  Fields captured_by_store(parameters[3]);
+  Walk().read_strides(captured_by_store, 1);
+  const auto address = captured_by_store.next<uint64_t>();
   return [=, &memory] {
     const auto value_of = [&](uint64_t word) {
       return captured
@@ -181,7 +230,10 @@ Work emulate_seed(std::string_view name, void** parameters, const GlobalMemory& 
 
 }  // namespace
 
-Work emulate_pytorch_kernel(const std::string& name, void** parameters, GlobalMemory& memory) {
+Work emulate_pytorch_kernel(const std::string& name, uint32_t blocks, void** parameters,
+                            GlobalMemory& memory) {
+  if (has(name, "multi_tensor_apply_kernel<") && has(name, "::Copy<"))
+    return emulate_copies(name, blocks, parameters, memory);
   if (has(name, "distribution_elementwise_grid_stride_kernel<unsigned long") && has(name, "::random_kernel<"))
     return emulate_seed(name, parameters, memory);
   for (const char* known :

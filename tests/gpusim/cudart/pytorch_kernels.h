@@ -7,6 +7,7 @@
 namespace gpusim {
 
 // Reads the parameters now. A fault that names the kernel if it is none of those.
-Work emulate_pytorch_kernel(const std::string& name, void** parameters, GlobalMemory& memory);
+Work emulate_pytorch_kernel(const std::string& name, uint32_t blocks, void** parameters,
+                            GlobalMemory& memory);
 
 }  // namespace gpusim

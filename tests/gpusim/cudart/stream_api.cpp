@@ -55,8 +55,11 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
     const Stream& source = state.stream(stream);
     out(status) = source.is_capturing() ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     if (!source.is_capturing()) return;
-    if (graph || nodes || edges || count)
-      fail(CUDA_ERROR_NOT_SUPPORTED, "a capture's nodes are not simulated");
+    // Captured work runs in the order of issue, so the next needs no edge from any node.
+    if (nodes) *nodes = nullptr;
+    if (edges) *edges = nullptr;
+    if (count) *count = 0;
+    if (graph) *graph = source.capture->graph;
     if (id) *id = source.capture->id;
   });
 }

@@ -117,6 +117,21 @@ CUresult cuGetErrorString(CUresult status, const char** text) {
   return describe(status, &StatusText::meaning, text);
 }
 
+CUresult cuLogsRegisterCallback(CUlogsCallback reader, void* data, CUlogsCallbackHandle* handle) {
+  return enter(__func__, Needs::Nothing, [&](Driver& state) {
+    if (!reader) fail(CUDA_ERROR_INVALID_VALUE, "the callback is null");
+    const auto fresh = std::bit_cast<CUlogsCallbackHandle>(next_handle());
+    state.log_readers[fresh] = {reader, data};
+    if (handle) *handle = fresh;
+  });
+}
+
+CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle handle) {
+  return enter(__func__, Needs::Nothing, [&](Driver& state) {
+    if (!state.log_readers.erase(handle)) fail(CUDA_ERROR_INVALID_VALUE, "there is no such callback");
+  });
+}
+
 CUresult cuInit(unsigned flags) {
   return enter(__func__, Needs::Nothing, [&](Driver& state) {
     if (flags != 0) fail(CUDA_ERROR_INVALID_VALUE, "the flags must be 0");

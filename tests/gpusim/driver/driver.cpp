@@ -21,6 +21,8 @@ void check_ready(const Driver& state, Needs needs) {
 CUresult report(Driver& state, const char* name, CUresult status, const char* message) {
   state.last_fault = fmt::format("{}: {}", name, message);
   std::fprintf(stderr, "gpusim: %s\n", state.last_fault.c_str());
+  for (const auto& [handle, reader] : state.log_readers)
+    reader.first(reader.second, CU_LOG_LEVEL_ERROR, state.last_fault.data(), state.last_fault.size());
   return status;
 }
 
@@ -74,7 +76,7 @@ Stream& Driver::stream(CUstream handle) {
 void Driver::submit(CUstream handle, Work work, Work when_dry) {
   const Stream& target = stream(handle);
   if (is_dry()) work = when_dry ? std::move(when_dry) : [] {};
-  if (target.is_capturing()) return target.capture->work.push_back(std::move(work));
+  if (target.is_capturing()) return graphs[target.capture->graph].push_back(std::move(work));
   try {
     work();
   } catch (const Fault& fault) {

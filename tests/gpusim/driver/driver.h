@@ -62,7 +62,8 @@ using Graph = std::vector<Work>;
 
 // Several streams may record into one, and its work then runs in the order in which it was issued.
 struct Capture {
-  Graph work;
+  // It belongs to whoever ends the capture.
+  CUgraph graph = nullptr;
   uintptr_t id = next_handle();
   CUstream origin = nullptr;
   bool has_ended = false;
@@ -99,6 +100,8 @@ struct Driver {
   // Set by a fault on the device. Every call fails with it until the context is destroyed.
   CUresult sticky_status = CUDA_SUCCESS;
   std::string last_fault;
+  // Told of each fault.
+  std::map<CUlogsCallbackHandle, std::pair<CUlogsCallback, void*>> log_readers;
 
   GlobalMemory memory;
   Scratch scratch;

@@ -153,6 +153,7 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return enter(__func__, Needs::Initialisation, [&](Driver& state) {
+    state.forbid_capture();
     const CUmemPoolProps& wanted = out(properties);
     if (wanted.allocType != CU_MEM_ALLOCATION_TYPE_PINNED || wanted.handleTypes != CU_MEM_HANDLE_TYPE_NONE ||
         wanted.location.type != CU_MEM_LOCATION_TYPE_DEVICE || wanted.location.id != 0) {

@@ -127,6 +127,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     if (state.streams[stream].is_capturing())
       fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is capturing already");
     state.streams[stream].capture = std::make_shared<Capture>(Capture{.origin = stream});
+    state.graphs.create(&state.streams[stream].capture->graph);
     ++state.capturing_streams;
   });
 }
@@ -137,7 +138,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     if (!source.is_capturing()) fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
     if (source.capture->origin != stream)
       fail(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "another stream began the capture");
-    state.graphs.create(graph, std::move(source.capture->work));
+    out(graph) = source.capture->graph;
     source.capture->has_ended = true;
     --state.capturing_streams;
   });

@@ -192,6 +192,42 @@ def decompositions_of(names: list[str]) -> dict[Any, Any]:
     return dict(get_decompositions([getattr(torch.ops.aten, name) for name in names]))
 
 
+def as_cuda_graph(
+    function: Callable[[list[Any]], list[Any]],
+    examples: list[Any],
+    gpu: int,
+    *,
+    kind: str,
+    lasting: Sequence[int],
+    updated: Sequence[int] = (),
+) -> Callable[[list[Any]], list[Any]]:
+    """Joins PyTorch's tree of graphs, which share one pool. `kind` is "forward", "backward" or "inference".
+
+    The `lasting` inputs are expected at the same address each time. Others are copied, unless a graph made them.
+    """
+    from torch._inductor.cudagraph_trees import cudagraphify_impl
+
+    # It wants a place in the source, or None, for each result.
+    places: list[Any] = []
+
+    def run(tensors: list[Any]) -> list[Any]:
+        results = function(tensors)
+        places[:] = [None] * len(results)
+        return results
+
+    graphed: Any = cudagraphify_impl(
+        run,
+        examples,
+        lasting,
+        device_index=gpu,
+        is_backward=kind == "backward",
+        is_inference=kind == "inference",
+        stack_traces=places,
+        mutated_input_idxs=tuple(updated),
+    )
+    return lambda tensors: list(graphed(tensors))
+
+
 def inlines_saved_tensor_hooks() -> bool:
     from torch._functorch._aot_autograd import utils
 

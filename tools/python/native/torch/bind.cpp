@@ -37,9 +37,13 @@ nb::list run_pass(const nb::list& given, uint64_t seed, uintptr_t stream, nb::ha
   };
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address.
   const torch::PassContext context{seed, reinterpret_cast<void*>(stream), call_back};
-  {
+  try {
     const nb::gil_scoped_release unlocked;
     tensors = pass(std::move(tensors), context);
+  } catch (const std::exception&) {
+    // Under a dispatch mode PyTorch's calls go through Python, which then holds the real exception.
+    if (PyErr_Occurred()) throw nb::python_error();
+    throw;
   }
   return give(std::move(tensors));
 }

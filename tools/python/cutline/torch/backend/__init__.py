@@ -33,9 +33,7 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """The back end that PyTorch finds under the name "cutline"."""
-    if mode:
-        warnings.warn(f"Cutline ignores mode={mode!r}, which is Inductor's.", stacklevel=1)
-    settings = Settings.from_options(options or {})
+    settings = Settings.from_options(options or {}, mode)
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
     einsum.keep_whole(module)
     wrapped = _private.trace_and_compile(module, example_inputs, **compiler.stages())
@@ -83,7 +81,7 @@ class Compiler:
     def compile_forward(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
     ) -> Callable[..., Any]:
-        if self._trained:
+        if self._trained and not self.settings.replays:
             joint, step = self._trained
             # PyTorch's own kernels need the wrappers, which turn autocast off and check custom ops.
             code = step.only if step.only and not step.only.calls_pytorch else None

@@ -33,6 +33,7 @@ class CpuValues:
         self._in_buffers |= {
             value for name, value in self._updates.items() if not _is_on_cpu(joint.nodes[name])
         }
+        self.were_traced = any(map(_is_on_cpu, joint.names))
         self._inputs = {
             joint.names[node]
             for node in module.graph.nodes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,15 +26,21 @@ class Settings:
     cut: CutOptions
     report: Path | None = None
     on_plan: Callable[[Plan], object] | None = None
+    replays: bool = False
 
     @staticmethod
-    def from_options(options: Mapping[str, Any]) -> Settings:
+    def from_options(options: Mapping[str, Any], mode: str | None = None) -> Settings:
+        if mode not in (None, "default", "reduce-overhead"):
+            warnings.warn(f"Cutline ignores mode={mode!r}, which is Inductor's.", stacklevel=1)
         cut = {name.replace("-", "_"): value for name, value in options.items()}
         report, on_plan = cut.pop("report", None), cut.pop("on_plan", None)
+        # PyTorch takes a mode or options, never both. This is its own name for what that mode turns on.
+        replays = bool(cut.pop("triton.cudagraphs", mode == "reduce-overhead"))
         parse_options(cut)
         if on_plan is not None and not callable(on_plan):
             raise UserError(f"on_plan must be a function of the plan, not {on_plan!r}")
-        return Settings(cast(CutOptions, cut), None if report is None else Path(report).absolute(), on_plan)
+        path = None if report is None else Path(report).absolute()
+        return Settings(cast(CutOptions, cut), path, on_plan, replays)
 
     def cut_for(self, device: torch.device) -> CutOptions:
         cut = self.cut.copy()

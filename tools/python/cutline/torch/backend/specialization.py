@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from cutline.torch.fx_graph import DTYPES
 
 from . import derivatives, faults, tangents
 from .cpu_values import CpuValues
+from .cuda_graphs import CudaGraphs
 from .external import ExternalCall
 from .limits import device_of
 from .planning import plan_joint
@@ -31,8 +34,8 @@ _SAVED_INPUT = 1
 class Call:
     """What one forward pass leaves for its backward, besides the saved tensors."""
 
-    # For a GPU it is on that GPU, so that a captured step draws a new one at each replay.
-    seed: torch.Tensor | None
+    # One, if the step draws numbers. It lies on the step's device, so that each replay has a new one.
+    seed: list[torch.Tensor] = field(default_factory=list)
     # Beside a GPU's step, the values that lie on the CPU, by name.
     on_cpu: dict[str, Any] = field(default_factory=dict)
 
@@ -57,7 +60,7 @@ class Specialization:
         program = _core.compile_for_host(plan._plan, self._arch)
         self._native = self._load(program)
         self._plan = plan._plan
-        self.is_random = _core.draws_numbers(plan._plan)
+        self._is_random = _core.draws_numbers(plan._plan)
 
         calls = {call["name"]: call for call in joint.document["nodes"]}
         external = _core.external_calls(program)
@@ -78,6 +81,23 @@ class Specialization:
         self._backwards = {0: _Backward(self._native.backward, (), wiring.tangents(), gradients)}
         self._compiling = threading.Lock()
 
+        self._updated = [
+            place for place, one in enumerate(wiring.early) if one.name in joint.document.get("updates", ())
+        ]
+        self._lasting = [
+            place
+            for place, one in enumerate(wiring.early)
+            if one.role == "parameter" or place in self._updated
+        ]
+        self._graphs = None
+        if settings.replays and self._cpu_values:
+            if self._cpu_values.were_traced:
+                warnings.warn(
+                    "Cutline does not capture one graph, since it has values on the CPU.", stacklevel=1
+                )
+            else:
+                self._graphs = CudaGraphs(self._gpu)
+
         first_result = len(self._inputs)
         sources = self._native.saved_sources()
         self._saved = [index if kind == _SAVED_INPUT else first_result + index for kind, index in sources]
@@ -92,15 +112,20 @@ class Specialization:
 
     def forward(self, args: list[Any]) -> tuple[list[Any], list[torch.Tensor], Call]:
         """The outputs and the saved tensors. Empties `args`."""
-        # From the device's default generator, which a graph with no random op leaves alone.
-        call = Call(
-            torch.empty((), dtype=torch.int64, device=self._device).random_() if self.is_random else None
-        )
-        tensors = [pick(args) for pick in self._inputs]
+        call, tensors = Call(), [pick(args) for pick in self._inputs]
         args.clear()
         if self._cpu_values:
             self._cpu_values.take_inputs(self._input_names, tensors, call.on_cpu)
-        tensors += self._run(self._native.forward, _private.handles_of(tensors), call)
+        if self._graphs:
+            kind = "forward" if self._gradient_nodes else "inference"
+            run = functools.partial(self._forward, call)
+            results = self._graphs.run(
+                kind, run, [*tensors], kind=kind, lasting=self._lasting, updated=self._updated
+            )
+        else:
+            results = self._forward(call, [*tensors])
+        call.seed = [results.pop()] if self._is_random else []
+        tensors += results
         saved = [tensors[index] for index in self._saved]
         if self._cpu_values:
             self._cpu_values.give_results(self._forward_places, tensors, call.on_cpu)
@@ -112,10 +137,24 @@ class Specialization:
             return derivatives.for_each_example(lambda one: self.backward([*saved], one, call, True), given)
         absent = tangents.absent_among(given)
         code = self._backwards.get(absent) or self._backward_without(absent)
-        handles = _private.handles_of(saved + [_private.in_memory(pick(given)) for pick in code.tangents])
+        tensors = [*saved, *(_private.in_memory(pick(given)) for pick in code.tangents), *call.seed]
         saved.clear()
-        gradients = self._run(code.run, handles, call, retain, *code.more)
+
+        def run(tensors: list[Any]) -> list[Any]:
+            seed = [tensors.pop()] if self._is_random else []
+            return self._run(code.run, tensors, seed, call, retain, *code.more)
+
+        if self._graphs:
+            lasting = [position for position, index in enumerate(self._saved) if index in self._lasting]
+            gradients = self._graphs.run((absent, retain), run, tensors, kind="backward", lasting=lasting)
+        else:
+            gradients = run(tensors)
         return [pick(gradients) for pick in code.gradients]
+
+    def _forward(self, call: Call, tensors: list[Any]) -> list[Any]:
+        """The seed comes last. A graph with no random op leaves the device's generator alone."""
+        seed = [torch.empty((), dtype=torch.int64, device=self._device).random_()] if self._is_random else []
+        return self._run(self._native.forward, tensors, seed, call) + seed
 
     def _load(self, program: _core.Program) -> _core.TorchStep:
         if self._gpu >= 0:
@@ -145,18 +184,25 @@ class Specialization:
             return self._backwards.setdefault(absent, code)
 
     def _run(
-        self, run: Callable[..., list[Any]], handles: list[Any], call: Call, *more: Any
+        self,
+        run: Callable[..., list[Any]],
+        tensors: list[Any],
+        seed: list[torch.Tensor],
+        call: Call,
+        *more: Any,
     ) -> list[torch.Tensor]:
+        """Empties `tensors`, so that each is freed as soon as it is dead."""
+
         def call_external(node: str, operands: list[Any]) -> list[Any]:
             return _private.handles_of(self._calls[node](_private.tensors_of(operands), call.on_cpu))
 
+        handles = _private.handles_of(tensors)
+        tensors.clear()
         try:
             if self._gpu < 0:
-                seed = 0 if call.seed is None else int(call.seed)
-                return _private.tensors_of(run(handles, seed, 0, call_external, *more))
+                return _private.tensors_of(run(handles, int(seed[0]) if seed else 0, 0, call_external, *more))
             with torch.cuda.device(self._gpu):
-                seed = 0 if call.seed is None else call.seed.data_ptr()
-                stream = torch.cuda.current_stream().cuda_stream
-                return _private.tensors_of(run(handles, seed, stream, call_external, *more))
+                address, stream = seed[0].data_ptr() if seed else 0, torch.cuda.current_stream().cuda_stream
+                return _private.tensors_of(run(handles, address, stream, call_external, *more))
         except MemoryError as error:
             raise torch.OutOfMemoryError(str(error)) from None

@@ -1,0 +1,68 @@
+# Ninja counts the machine's processors and ignores memory, so in a container it would start more compilers
+# than fit. CMAKE_BUILD_PARALLEL_LEVEL in the environment takes the place of this estimate.
+
+# The largest of our files takes about two thirds of this to compile, as does the link with LLVM.
+set(CUTLINE_MIB_PER_JOB 1536)
+
+# The least of `jobs` and what the limits of one control group, of either version, allow.
+function(cutline_jobs_in_group folder jobs result)
+  foreach(name cpu.max cpu.cfs_quota_us cpu.cfs_period_us memory.max memory.limit_in_bytes)
+    set(${name} "")
+    if(EXISTS ${folder}/${name})
+      file(STRINGS ${folder}/${name} ${name} LIMIT_COUNT 1)
+    endif()
+  endforeach()
+  set(allowed ${jobs})
+  if("${cpu.max}${cpu.cfs_quota_us} ${cpu.cfs_period_us}" MATCHES "^([0-9]+) +([0-9]+)")
+    math(EXPR cores "(${CMAKE_MATCH_1} + ${CMAKE_MATCH_2} - 1) / ${CMAKE_MATCH_2}")
+    list(APPEND allowed ${cores})
+  endif()
+  if("${memory.max}${memory.limit_in_bytes}" MATCHES "^[0-9]+$")
+    math(EXPR fitting "${CMAKE_MATCH_0} / 1048576 / ${CUTLINE_MIB_PER_JOB}")
+    list(APPEND allowed ${fitting})
+  endif()
+  list(SORT allowed COMPARE NATURAL)
+  list(GET allowed 0 jobs)
+  set(${result} ${jobs} PARENT_SCOPE)
+endfunction()
+
+# `root` holds proc and sys. `cores` and `free_mib` are the machine's.
+function(cutline_count_jobs root cores free_mib result)
+  math(EXPR jobs "${free_mib} / ${CUTLINE_MIB_PER_JOB}")
+  if(cores LESS jobs)
+    set(jobs ${cores})
+  endif()
+  if(EXISTS ${root}/proc/self/cgroup)
+    file(STRINGS ${root}/proc/self/cgroup memberships)
+  endif()
+  foreach(membership ${memberships})
+    string(REGEX MATCH "^[0-9]+:([^:]*):(.*)" matched "${membership}")
+    set(folder ${root}/sys/fs/cgroup/${CMAKE_MATCH_1})
+    string(REPLACE / ";" groups "${CMAKE_MATCH_2}")
+    # Each group above limits this one too.
+    foreach(group . ${groups})
+      string(APPEND folder /${group})
+      cutline_jobs_in_group(${folder} ${jobs} jobs)
+    endforeach()
+  endforeach()
+  if(jobs LESS 1)
+    set(jobs 1)
+  endif()
+  set(${result} ${jobs} PARENT_SCOPE)
+endfunction()
+
+function(cutline_limit_jobs)
+  set(jobs "$ENV{CMAKE_BUILD_PARALLEL_LEVEL}")
+  if(NOT jobs GREATER 0)
+    # nproc knows which processors this process may use, but takes OpenMP's settings for limits.
+    execute_process(COMMAND env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc OUTPUT_VARIABLE cores
+                    OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    cmake_host_system_information(RESULT free_mib QUERY AVAILABLE_PHYSICAL_MEMORY)
+    cutline_count_jobs("" ${cores} ${free_mib} jobs)
+  endif()
+  message(STATUS "Compiling ${jobs} files at a time")
+  set_property(GLOBAL APPEND PROPERTY JOB_POOLS cutline=${jobs})
+  foreach(step COMPILE LINK PRECOMPILE_HEADER)
+    set(CMAKE_JOB_POOL_${step} cutline PARENT_SCOPE)
+  endforeach()
+endfunction()

@@ -1,0 +1,243 @@
+"""Scripts that use CUDA PyTorch on the simulator. test_backend_cuda.py runs each in a process that has one."""
+
+import copy
+import ctypes
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+from backend_kit import assert_close, compiled, fresh_compiler, leaf  # noqa: F401
+from torch import nn
+
+
+def counts():
+    read = ctypes.CDLL(None).dry_card_counts
+    read.restype = ctypes.c_char_p
+    return json.loads(read())
+
+
+class Head(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(16, 600)
+
+    def forward(self, x, labels):
+        return F.cross_entropy(self.linear(x), labels)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norms = nn.ModuleList([nn.LayerNorm(16), nn.LayerNorm(16)])
+        self.qkv, self.out = nn.Linear(16, 48), nn.Linear(16, 16)
+        self.mlp = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16))
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norms[0](x)).unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+        future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).triu(1)
+        weights = (q @ k.mT / 8**0.5).masked_fill(future, -torch.inf).softmax(-1)
+        x = x + self.out((weights @ v).transpose(1, 2).flatten(2))
+        return x + self.mlp(self.norms[1](x))
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.blocks, self.head = (
+            nn.Embedding(600, 16),
+            nn.Sequential(Block(), Block()),
+            Head(),
+        )
+
+    def forward(self, tokens, labels):
+        return self.head(self.blocks(self.embedding(tokens)).flatten(0, 1), labels)
+
+
+def batch_for(model):
+    data = torch.randn(64, 16) if isinstance(model, Head) else torch.randint(600, (4, 16))
+    return data, torch.randint(600, (64,))
+
+
+def train(model, run, batches):
+    """The loss and the gradients of each step."""
+    parameter = next(model.parameters())
+    optimizer, found = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False), []
+    for batch in batches:
+        optimizer.zero_grad()
+        loss = run(*(one.to(parameter if one.is_floating_point() else parameter.device) for one in batch))
+        loss.backward()
+        optimizer.step()
+        found += [one.detach().cpu().double() for one in (loss, *(p.grad for p in model.parameters()))]
+    return found
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "options", "on_side_stream"),
+    [
+        *(
+            (kind, torch.float32, options, on_side_stream)
+            for kind in (Head, Transformer)
+            for options in ({}, {"peak_memory": "min"})
+            for on_side_stream in (False, True)
+        ),
+        (Head, torch.bfloat16, {"peak_memory": "min"}, False),
+        (Transformer, torch.bfloat16, {}, False),
+    ],
+)
+def test_training_matches_float64(kind, dtype, options, on_side_stream):
+    model = kind().to(dtype)
+    batches = [
+        [one.to(dtype) if one.is_floating_point() else one for one in batch_for(model)] for _ in range(3)
+    ]
+    exact, eager = (
+        train(twin, twin, batches) for twin in (copy.deepcopy(model).double(), copy.deepcopy(model))
+    )
+    with torch.cuda.stream(torch.cuda.Stream() if on_side_stream else None):
+        ours = train(model.cuda(), compiled(model, **options), batches)
+    for got, usual, want in zip(ours, eager, exact, strict=True):
+        room = 3 * max((usual - want).abs().max(), torch.finfo(dtype).eps * want.abs().max())
+        assert (got - want).abs().max() <= room
+
+
+def layers_of_dropout(x):
+    return torch.stack([F.dropout(x, 0.5) for _ in range(8)])
+
+
+def test_masks_differ_between_layers_steps_and_seeds():
+    fast, x, masks = compiled(layers_of_dropout), torch.ones(4096, device="cuda"), []
+    for seed in range(4):
+        torch.manual_seed(seed)
+        masks += [fast(x).cpu() for _ in range(8)]
+    assert (torch.cat(masks).corrcoef() - torch.eye(256)).abs().max() < 5.5 / 4096**0.5
+    torch.manual_seed(0)
+    assert torch.equal(fast(x).cpu(), masks[0])
+
+
+def dropped(x, w, rows):
+    return F.dropout(x[rows] @ w, 0.5)
+
+
+def dropped_arguments():
+    return (
+        torch.ones(4, 8, device="cuda"),
+        torch.ones(8, 64, device="cuda", requires_grad=True),
+        torch.arange(4).cuda(),
+    )
+
+
+def assert_fresh_masks(steps):
+    """Each step is an output and the weight's gradient for the sum of it."""
+    for output, gradient in steps:
+        assert torch.equal(gradient, (output / 8).sum(0).expand(8, 64))
+    assert len({tuple(output.flatten().tolist()) for output, _ in steps}) == len(steps)
+
+
+def test_a_captured_step_draws_anew_at_each_replay():
+    fast, (x, w, rows) = compiled(dropped), dropped_arguments()
+    tangent, graph = torch.ones(4, 64, device="cuda"), torch.cuda.CUDAGraph()
+    torch.autograd.grad(fast(x, w, rows), w, tangent)
+    with torch.cuda.graph(graph):
+        output = fast(x, w, rows)
+        (gradient,) = torch.autograd.grad(output, w, tangent)
+    assert_fresh_masks([(graph.replay(), output.detach().cpu(), gradient.cpu())[1:] for _ in range(4)])
+    rows.fill_(9)
+    graph.replay()
+    with pytest.raises(Exception, match="index 9 is out of range"):
+        fast(x, w, rows.zero_())
+
+
+def test_reduce_overhead_replays_graphs():
+    fast, (x, w, rows) = (
+        torch.compile(dropped, backend="cutline", mode="reduce-overhead"),
+        dropped_arguments(),
+    )
+    tangent, steps = torch.ones(4, 64, device="cuda"), []
+    for _ in range(6):
+        counts()
+        output = fast(x, w, rows)
+        (gradient,) = torch.autograd.grad(output, w, tangent)
+        last = counts()
+        steps.append((output.detach().cpu(), gradient.cpu()))
+        del output, gradient
+    assert_fresh_masks(steps)
+    assert last["graph_launches"] == 2
+    assert "matmuls" not in last
+    assert "waits" not in last
+
+
+def test_a_bad_index_is_reported_by_the_next_call_without_a_wait():
+    fast, table = compiled(lambda table, rows: F.embedding(rows, table) * 2), torch.ones(5, 4, device="cuda")
+    good, bad = torch.tensor([1, 2]).cuda(), torch.tensor([1, 5 * 10**9]).cuda()
+    fast(table, good)
+    counts()
+    fast(table, bad)
+    with pytest.raises(Exception, match="index 5000000000 is out of range for size 5 in node 'embedding'"):
+        fast(table, good)
+    output = fast(table, good)
+    assert "waits" not in counts()
+    assert torch.equal(output.cpu(), torch.full((2, 4), 2.0))
+
+
+def test_cpu_scalars_and_changing_floats_need_no_wait():
+    def function(x, scale, shift, calls):
+        calls += 1
+        return (x * scale.exp() + shift).tanh() * calls, scale * 2
+
+    x = leaf(4, 8)
+    fast, on_gpu, calls = compiled(function), x.detach().cuda().requires_grad_(), torch.zeros(())
+    tangent = torch.ones(4, 8, device="cuda")
+    for step in range(4):
+        scale, shift = torch.tensor(step / 4), step / 8
+        want, twice = function(x, scale, shift, calls.clone())
+        counts()
+        got = fast(on_gpu, scale, shift, calls)
+        (gradient,) = torch.autograd.grad(got[0], on_gpu, tangent)
+        assert "waits" not in counts()
+        assert_close(
+            [got[0].cpu(), got[1], gradient.cpu()], [want, twice, *torch.autograd.grad(want.sum(), x)]
+        )
+        assert calls == step + 1
+
+
+def test_an_unused_output_and_an_update_in_place():
+    def function(x, cache, at):
+        cache.index_copy_(0, at, x.detach()[None])
+        return x.square().sum(), x.sqrt().mean()
+
+    x, cache = torch.tensor([0.0, 1, 4]).cuda().requires_grad_(), torch.zeros(3, 3, device="cuda")
+    compiled(function)(x, cache, torch.tensor([1]).cuda())[0].backward()
+    assert x.grad.tolist() == [0, 2, 8]
+    assert cache.tolist() == [[0, 0, 0], [0, 1, 4], [0, 0, 0]]
+
+
+def test_a_failed_allocation_gives_the_allocators_message():
+    x = torch.ones(1 << 18, device="cuda")
+    is_logged = torch.__version__ < "2.13"
+    with pytest.raises(
+        torch.OutOfMemoryError, match="standard error" if is_logged else "Tried to allocate 256"
+    ):
+        compiled(lambda x: x[:, None] + x)(x)
+
+
+def test_pytorchs_fill_copy_and_add_are_emulated():
+    a, b = torch.randn(3, 5), torch.randn(5, 3)
+    x, y = a.cuda(), b.cuda()
+    pairs = [
+        (x.add(y.T, alpha=2), a.add(b.T, alpha=2)),
+        (x + x[0] + 1.5, a + a[0] + 1.5),
+        (x.T.contiguous(), a.T),
+        (x.bfloat16().float().half(), a.bfloat16().half()),
+        (x.T.to(torch.float64, memory_format=torch.contiguous_format), a.T.double()),
+        (x.long(), a.long()),
+        (x.clone()[:, ::2].fill_(3), torch.full((3, 3), 3.0)),
+        (x @ y, a @ b),
+    ]
+    assert_close([got.cpu() for got, _ in pairs], [want for _, want in pairs])
+
+
+def test_any_other_kernel_or_call_is_an_error_that_names_it():
+    with pytest.raises(RuntimeError, match="sin_kernel"):
+        torch.ones(4, device="cuda").sin()
+    with pytest.raises(RuntimeError, match="cudaProfilerStart"):
+        torch.cuda.check_error(torch.cuda.cudart().cudaProfilerStart())
