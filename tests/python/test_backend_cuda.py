@@ -1,43 +1,67 @@
-"""The back end's CUDA path, as far as it goes without a card: PyTorch itself cannot use the simulator.
+"""The back end under CUDA PyTorch. The simulator must be loaded before PyTorch, so each test is a process."""
 
-A graph is traced on the CPU, and planned as the back end would for a GPU. Its PTX then runs in the simulator.
-"""
-
+import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
+
+HERE = Path(__file__).parent
+RUN = HERE.parents[1] / "build/gpusim/run"
+
+JOB = """
+import ctypes, sys, torch, transformers
+counts = ctypes.CDLL(None).dry_card_counts
+counts.restype = ctypes.c_char_p
+torch.backends.cuda.enable_cudnn_sdp(False)
+with torch.device("cuda"):
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=2)).train()
+    tokens = torch.randint(50257, (16, 1024))
+fast = torch.compile(model, backend="cutline", mode=sys.argv[1])
+for _ in range(4):
+    counts()
+    with torch.autocast("cuda", torch.bfloat16):
+        fast(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+    model.zero_grad()
+print(counts().decode())
+"""
+
+MEMORY = """
 import torch
-import torch.nn.functional as F
-from backend_kit import assert_close, fresh_compiler, leaf  # noqa: F401
-from cutline import compile
-from cutline.torch.backend.planning import plan_joint
-from functorch.compile import aot_function, default_partition, nop
-from safetensors.torch import load_file, save_file
-
-RUN = """
-import cutline, numpy, safetensors.numpy as files
-results = cutline.Step.load("bundle").run(files.load_file("inputs"))
-files.save_file({name: numpy.from_dlpack(array).copy() for name, array in results.items()}, "results")
+free = torch.cuda.mem_get_info()[0]
+assert free == 1000 << 20
+held = [torch.empty(300 << 20, dtype=torch.uint8, device="cuda") for _ in range(3)]
+assert torch.cuda.memory_snapshot()[0]["is_expandable"]
+try:
+    torch.empty(300 << 20, dtype=torch.uint8, device="cuda")
+except torch.OutOfMemoryError:
+    del held
+    torch.cuda.empty_cache()
+    print(torch.cuda.mem_get_info()[0] == free, torch.ones(2, device="cuda").tolist())
 """
 
 
-def test_a_traced_step_runs_in_the_simulator(tmp_path, with_simulator):
-    def function(x, w, bias, target):
-        return F.cross_entropy(F.linear(F.gelu(F.layer_norm(x, (16,))), w, bias), target)
+def output_of(*command, dry=False, **environment):
+    command = [RUN, *["--dry"] * dry, sys.executable, *command]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-3000:]
+    return done.stdout
 
-    def plan_for_gpu(module, inputs, *, num_fwd_outputs, **more):
-        planned.extend(plan_joint(module, num_fwd_outputs, {"target": "cuda"}, (), {}))
-        return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
 
-    planned, arguments = [], [leaf(8, 16), leaf(12, 16), leaf(12), torch.arange(8)]
-    loss = aot_function(function, nop, partition_fn=plan_for_gpu)(*arguments)
-    joint, plan = planned
-    step = compile(plan, arch="sm_80")
-    step.save(tmp_path / "bundle")
-    given = zip([*step.inputs, *step.tangents], [*arguments, torch.ones(())], strict=True)
-    save_file({name: tensor.detach() for name, tensor in given}, tmp_path / "inputs")
-    subprocess.run([sys.executable, "-c", RUN], cwd=tmp_path, env=with_simulator, check=True)
+def test_on_the_simulator():
+    assert " passed" in output_of("-m", "pytest", "-p", "no:cacheprovider", HERE / "on_simulator.py")
 
-    results = load_file(tmp_path / "results")
-    got = [results[joint.outputs[0]], *(results[f"grad.{name}"] for name in joint.gradients if name)]
-    assert_close(got, [loss, *torch.autograd.grad(loss, arguments[:3])])
+
+@pytest.mark.parametrize("mode", ["default", pytest.param("reduce-overhead", marks=pytest.mark.slow)])
+def test_a_full_sized_step_never_waits(mode):
+    counts = json.loads(output_of("-c", JOB, mode, dry=True))
+    assert "waits" not in counts
+    assert counts["matmuls" if mode == "default" else "graph_launches"] > 0
+
+
+@pytest.mark.parametrize("dry", [False, True])
+def test_expandable_segments_take_and_return_the_cards_memory(dry):
+    settings = {"DRY_CARD_MIB": "1000", "PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+    assert output_of("-c", MEMORY, dry=dry, **settings) == f"True {[0.0 if dry else 1.0] * 2}\n"
