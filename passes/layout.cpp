@@ -33,12 +33,16 @@ void lay_out_updates(const Graph& graph, Layouts& layouts) {
     layouts[update.value] = layouts[update.input];
     const Node* copy = graph.producer(update.value);
     if (!copy || !is_copy(graph, *copy)) continue;
-    const ValueId source = copy->operands[0];
-    const TensorType& type = graph.type(source);
-    const Node* maker = graph.producer(source);
-    if (maker && (maker->kind() == OpKind::Pointwise || maker->as<op::Scatter>()) && !fixed[source] &&
-        element_span(type.shape, layouts[update.input]->strides) == type.elements())
-      layouts[source] = layouts[update.input];
+    const TensorType& type = graph.type(update.value);
+    if (element_span(type.shape, layouts[update.input]->strides) != type.elements()) continue;
+    // A scatter writes into its base, so a chain of them shares one layout.
+    for (ValueId source = copy->operands[0]; graph.producer(source) && !fixed[source];) {
+      const Node& maker = *graph.producer(source);
+      if (maker.kind() == OpKind::Pointwise || maker.as<op::Scatter>())
+        layouts[source] = layouts[update.input];
+      if (!maker.as<op::Scatter>()) break;
+      source = maker.operands[0];
+    }
   }
 }
 

@@ -76,13 +76,21 @@ class GroupFiller {
     const auto reduced = [&] {
       return b_.convert(elements_.operand(instance, 0, b_.position()), arithmetic_type(type));
     };
+    // Unlike a sum's, a product's rounding errors add up in any order.
+    const auto running_type = [&](Combine combine) {
+      return combine == Combine::Product && type == DType::F32 ? DType::F64 : arithmetic_type(type);
+    };
     if (const auto* reduce = node.as<op::Reduce>()) {
       if (reduce->combine == Combine::MaxSumExp) return add_max_sum_exp(instance, reduced(), type);
+      const DType running = running_type(reduce->combine);
       define(instance.first_slot,
-             b_.add(kernel::RowReduce{reduce->combine}, arithmetic_type(type), {reduced()}), When::EachRow);
+             b_.add(kernel::RowReduce{reduce->combine}, running, {b_.convert(reduced(), running)}),
+             When::EachRow);
     } else if (const auto* column = node.as<op::ColumnReduce>()) {
+      const DType running = running_type(column->combine);
       define(instance.first_slot,
-             b_.add(kernel::Accumulate{column->combine}, arithmetic_type(type), {reduced()}), When::GroupEnd);
+             b_.add(kernel::Accumulate{column->combine}, running, {b_.convert(reduced(), running)}),
+             When::GroupEnd);
     } else if (const auto* scan = node.as<op::Scan>()) {
       // One long chain of roundings would lose more than eager PyTorch's CPU scan, which runs in f64.
       const DType running = is_float(type) ? DType::F64 : type;

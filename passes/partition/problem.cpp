@@ -87,6 +87,7 @@ class ProblemBuilder {
     place_pinned(forward, backward, late);
     flag_ancestors(backward);
     flag_readers_of_updated_inputs(forward, backward);
+    flag_copies_that_replace_inputs(forward, backward, late);
     flag_ancestors(forward);
     // Backward hands the gradients out, even one that needs no tangent.
     for (const NamedValue& gradient : graph_.gradients) {
@@ -243,6 +244,17 @@ class ProblemBuilder {
       if (backward[id] &&
           std::ranges::any_of(problem_.reads[id], [&](ValueId value) { return bool(updated[value]); }))
         forward[id] = true;
+    }
+  }
+
+  // Backward reads such a copy so as not to read the input, which may have been overwritten by then.
+  void flag_copies_that_replace_inputs(std::vector<bool>& forward, const std::vector<bool>& backward,
+                                       const std::vector<bool>& late) const {
+    for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      if (!backward[id] || late[id] || node.recompute != Recompute::Avoid || !is_copy(graph_, node)) continue;
+      const ValueId base = problem_.storage[node.operands[0]];
+      if (base != kNone && problem_.is_input(base)) forward[id] = true;
     }
   }
 

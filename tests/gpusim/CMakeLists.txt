@@ -44,8 +44,12 @@ target_link_libraries(gpusim_cublas PRIVATE gpusim_cuda)
 gpusim_add_library(gpusim_classic_cublas cublas 13 cublas_api.h ${cublas_refusal} classic_cublas.cpp)
 target_link_libraries(gpusim_classic_cublas PRIVATE gpusim_cuda gpusim_cublas)
 
+add_library(gpusim_nvml SHARED nvml.cpp)
+set_target_properties(gpusim_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/gpusim)
+
 configure_file(run.sh ${PROJECT_BINARY_DIR}/gpusim/run COPYONLY)
-add_custom_target(gpusim DEPENDS gpusim_cuda gpusim_cudart gpusim_cublas gpusim_classic_cublas)
+add_custom_target(gpusim DEPENDS gpusim_cuda gpusim_cudart gpusim_cublas gpusim_classic_cublas gpusim_nvml)
 
 cutline_sources(test_sources tests)
 list(FILTER test_sources EXCLUDE REGEX compiled_test)

@@ -41,7 +41,9 @@ def assert_as_exact_as_eager(functions, *arguments):
 
     exact = all_of(*(one.double() if torch.is_tensor(one) else one for one in arguments))
     ratios = {}
-    for name, got, eager, want in zip(functions, compiled(all_of)(*arguments), all_of(*arguments), exact, strict=True):
+    for name, got, eager, want in zip(
+        functions, compiled(all_of)(*arguments), all_of(*arguments), exact, strict=True
+    ):
         rounding = torch.finfo(got.dtype).eps * want.abs().max()
         ratios[name] = float((got - want).abs().max() / max((eager - want).abs().max(), rounding))
     assert {name: ratio for name, ratio in ratios.items() if not ratio <= 3} == {}

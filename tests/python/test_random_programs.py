@@ -26,8 +26,13 @@ for columns in (17, 25):
 
 
 def run_guarded(*arguments):
-    environment = os.environ | {"LD_PRELOAD": str(TESTS.parent / "build/libguard_pages.so"), "OMP_NUM_THREADS": "1"}
-    return subprocess.run([sys.executable, *arguments], cwd=TESTS, env=environment, capture_output=True, text=True)
+    environment = os.environ | {
+        "LD_PRELOAD": str(TESTS.parent / "build/libguard_pages.so"),
+        "OMP_NUM_THREADS": "1",
+    }
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=TESTS, env=environment, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("count", [20, pytest.param(2000, marks=pytest.mark.slow)])

@@ -85,10 +85,11 @@ TEST_CASE_METHOD(TestGraph, "the interpreter's integers wrap and never trap") {
 }
 
 TEST_CASE_METHOD(TestGraph, "the interpreter's random numbers are SplitMix64's") {
-  // The generator's first output from state 0 is 0xe220a8397b1dcdaf. This seed makes the key 0.
-  const InterpretOptions options{.seed = -uint64_t{0x9e3779b97f4a7c15}};
-  CHECK(numbers(b.random(0, b.iota({1})), options) == Numbers{0xe220a8 * 0x1p-24});
-  CHECK(numbers(b.random(1, b.iota({1})), options) != Numbers{0xe220a8 * 0x1p-24});
+  // From state 0, SplitMix64 gives 0xe220a8397b1dcdaf. Seed 0 starts there, and takes that as its first
+  // stream's step.
+  const InterpretOptions options{.seed = 0};
+  CHECK(numbers(b.random(0, b.iota({1})), options) == Numbers{0x482182 * 0x1p-24});
+  CHECK(numbers(b.random(1, b.iota({1})), options) != Numbers{0x482182 * 0x1p-24});
 }
 
 TEST_CASE_METHOD(TestGraph,

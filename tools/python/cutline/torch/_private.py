@@ -1,13 +1,8 @@
-"""Every use of PyTorch's private API, so that a new release breaks this module and no other.
-
-Written against 2.11 and newer. Slow imports wait in the functions that need them.
-"""
+"""Every use of PyTorch's private API but Inductor's, so that a new release breaks this module and no other."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import functools
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._decomp import get_decompositions
+from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
-from torch._functorch._aot_autograd import descriptors
+from torch._functorch import partitioners
+from torch._functorch._aot_autograd import descriptors, utils
+from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._functorch.compile_utils import fx_graph_cse
+from torch._inductor.cudagraph_trees import cudagraphify_impl
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import symbolic_shapes
@@ -24,7 +26,20 @@ from torch.utils._pytree import tree_leaves, tree_leaves_with_path, tree_map
 from torch.utils.checkpoint import CheckpointPolicy
 from torch.utils.flop_counter import flop_registry
 
+from ._required import require_names
+
 __all__ = ["CustomPartitionerFn", "is_fake", "tree_leaves", "tree_map"]
+
+require_names(__name__)
+
+# Before 2.12, backward is handed only tensors and numbers.
+if torch.__version__ >= "2.12":
+    from torch._functorch._aot_autograd.graph_compile import is_opaque_node as _is_object
+else:
+
+    def _is_object(node: Any) -> bool:
+        return False
+
 
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 
@@ -165,8 +180,6 @@ def unknown_size() -> torch.SymInt:
 
 def trace_and_compile(module: fx.GraphModule, example_inputs: Any, **stages: Any) -> Callable[..., Any]:
     """Takes Dynamo's graph through AOTAutograd, with the given decompositions, partitioner and compilers."""
-    from torch._dynamo.backends.common import aot_autograd
-
     # As in eager, backward computes in the types that forward chose, whatever autocast is on around the call.
     chosen = functorch_config.backward_pass_autocast
     with functorch_config.patch(backward_pass_autocast="off" if chosen == "same_as_forward" else chosen):
@@ -187,8 +200,6 @@ def taking_a_list(module: fx.GraphModule) -> Any:
 
 
 def decompositions_of(names: list[str]) -> dict[Any, Any]:
-    from torch._decomp import get_decompositions
-
     return dict(get_decompositions([getattr(torch.ops.aten, name) for name in names]))
 
 
@@ -205,8 +216,6 @@ def as_cuda_graph(
 
     The `lasting` inputs are expected at the same address each time. Others are copied, unless a graph made them.
     """
-    from torch._inductor.cudagraph_trees import cudagraphify_impl
-
     # It wants a place in the source, or None, for each result.
     places: list[Any] = []
 
@@ -229,8 +238,6 @@ def as_cuda_graph(
 
 
 def inlines_saved_tensor_hooks() -> bool:
-    from torch._functorch._aot_autograd import utils
-
     return bool(utils.saved_tensors_hooks_are_inlineable(utils.top_saved_tensors_hooks()))
 
 
@@ -272,11 +279,15 @@ def in_forward_mode() -> bool:
 
 
 def is_batched(tensor: torch.Tensor) -> bool:
-    functorch = torch._C._functorch
-    return bool(functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor))
+    return bool(
+        torch._C._functorch.is_legacy_batchedtensor(tensor) or torch._C._functorch.is_batchedtensor(tensor)
+    )
 
 
 _visitors = threading.local()
+_library: Any = torch.library.Library("cutline", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library.define("visit(Tensor example) -> Tensor")
+_library.impl("visit", lambda example: _visitors.visit(example), "CompositeExplicitAutograd")
 
 
 def map_over_batch(tensor: torch.Tensor, visit: Callable[[torch.Tensor], torch.Tensor]) -> Any:
@@ -437,7 +448,8 @@ def module_path(node: fx.Node) -> str:
 
 def checkpoint_policy(node: fx.Node) -> str:
     """The name of the node's CheckpointPolicy, or nothing."""
-    return str(getattr(node.meta.get("recompute"), "name", ""))
+    policy = node.meta.get("recompute")
+    return policy.name if isinstance(policy, CheckpointPolicy) else ""
 
 
 def leave_to_backward(node: fx.Node) -> None:
@@ -454,8 +466,6 @@ def checkpoint_region(node: fx.Node) -> int | None:
 
 
 def merge_equal_nodes(module: fx.GraphModule) -> None:
-    from torch._functorch.compile_utils import fx_graph_cse
-
     if functorch_config.cse:
         module.graph = fx_graph_cse(module.graph)
 
@@ -464,11 +474,8 @@ def split_joint(
     module: fx.GraphModule, saved: Sequence[fx.Node], num_fwd_outputs: int
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """Forward and backward in AOTAutograd's calling convention. Nodes keep their names and their order."""
-    from torch._functorch import partitioners
-
-    is_object = getattr(partitioners, "is_opaque_node", lambda _: False)
     numbers = [node for node in saved if isinstance(node.meta.get("val"), Symbolic)]
-    objects = [node for node in saved if is_object(node)]
+    objects = [node for node in saved if _is_object(node)]
     others = {*numbers, *objects}
     tensors = [node for node in saved if node not in others]
     more: dict[str, Any] = {"saved_opaque_nodes": objects} if objects else {}
@@ -479,8 +486,6 @@ def split_joint(
 
 def thread_generators(module: fx.GraphModule, is_backward: bool) -> fx.GraphModule:
     """Passes on the generator states that nested regions, partitioned by PyTorch, have asked for."""
-    from torch._functorch import partitioners
-
     return partitioners.thread_graphsafe_rng_from_hops(module, is_backward)
 
 
@@ -488,102 +493,6 @@ def current_frame() -> tuple[int, int] | None:
     """Which function Dynamo is compiling, and for the how-manieth time."""
     compile_id: Any = torch._guards.CompileContext.current_compile_id()
     return (compile_id.frame_id, compile_id.frame_compile_id) if compile_id else None
-
-
-# Inductor
-
-
-def inductor_calls_aten(target: object) -> bool:
-    """Whether Inductor leaves the op to PyTorch's own kernel."""
-    from torch._inductor import lowering
-
-    return target in lowering.fallbacks or target not in lowering.lowerings
-
-
-def inductor_redraws_alike(device: torch.device) -> bool:
-    """Whether a seed gives the same numbers in any kernel. In Triton's they depend on the block size."""
-    from torch._inductor import config
-
-    return device.type == "cpu" and config.cpu_backend == "cpp" and not config.fallback_random
-
-
-# Registered on import, since a graph that comes from a cache may name it.
-_library: Any = torch.library.Library("cutline", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define("fence(Tensor[] stored, int? peak_bytes) -> ()", tags=(torch.Tag.flexible_layout,))
-_library.impl("fence", lambda stored, peak_bytes: None, "CompositeExplicitAutograd")
-_library.define("visit(Tensor example) -> Tensor")
-_library.impl("visit", lambda example: _visitors.visit(example), "CompositeExplicitAutograd")
-fx.node.has_side_effect(torch.ops.cutline.fence.default)
-
-
-@functools.cache
-def fence() -> Any:
-    """An op that generates no code. Inductor puts its operands in memory, and moves nothing across it.
-
-    Inductor holds on to dead buffers for later use, as far as its own estimate of the peak allows. That
-    estimate counts a buffer twice if it is overwritten in place, so `peak_bytes` lowers it.
-
-    `control_deps` orders single calls only, and a graph that has it is never cached.
-    """
-    from torch._inductor import ir, lowering
-    from torch._inductor.codegen.wrapper import NullLine
-    from torch._inductor.virtualized import V
-
-    @dataclasses.dataclass
-    class LimitReuse(NullLine):
-        node: Any
-
-        def plan(self, state: Any) -> Any:
-            if estimate := getattr(self.wrapper, "estimate_peak", None):
-                estimate.overall_peak_memory = min(estimate.overall_peak_memory, self.node.peak_bytes)
-            return NullLine(self.wrapper)
-
-    class Fence(ir.ExternKernel):
-        def __init__(self, device: torch.device | None, peak_bytes: int | None) -> None:
-            super().__init__(None, ir.NoneLayout(device=device), [])
-            self.peak_bytes = peak_bytes
-            self.name = V.graph.register_buffer(self)
-            V.graph.register_operation(self)
-
-        def should_allocate(self) -> bool:
-            return False
-
-        def has_side_effects(self) -> bool:
-            return True
-
-        def codegen(self, wrapper: Any) -> None:
-            if self.peak_bytes is not None:
-                wrapper.writeline(LimitReuse(wrapper, self))
-
-    def lower(stored: list[Any], peak_bytes: int | None) -> None:
-        for value in stored:
-            value.realize()
-        operations = V.graph.operations
-        last = next((i for i in reversed(range(len(operations))) if isinstance(operations[i], Fence)), None)
-        stretch = operations[last or 0 :]
-        devices = [device for operation in stretch if (device := operation.get_device())]
-        if devices:
-            _order_between(stretch, Fence(devices[-1], peak_bytes), opens_with_fence=last is not None)
-
-    lowering.register_lowering(torch.ops.cutline.fence.default, type_promotion_kind=None)(lower)
-    return torch.ops.cutline.fence.default
-
-
-def _order_between(stretch: Sequence[Any], closing: Any, opens_with_fence: bool) -> None:
-    """These dependencies only order. They keep no buffer alive."""
-    from torch._inductor import ir
-    from torch._inductor.virtualized import V
-
-    waits_for = V.graph.additional_buffer_deps
-    for operation in stretch[1:] if opens_with_fence else ():
-        waits_for[operation.get_operation_name()].add(stretch[0].get_name())
-    # A buffer that the fence waits for cannot be overwritten before it, so it waits for the last ones only.
-    kernels = [operation for operation in stretch if isinstance(operation, ir.ComputedBuffer)]
-    read = {name for kernel in kernels for name in kernel.get_read_names() if name != kernel.get_name()}
-    for operation in stretch:
-        names = [buffer.get_name() for buffer in operation.get_outputs()]
-        if read.isdisjoint(names):
-            waits_for[closing.get_operation_name()].update(names)
 
 
 # Export
@@ -602,8 +511,6 @@ class TracedStep(NamedTuple):
 
 def trace_step(mod: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedStep | None:
     """The joint graph of `mod(*args, **kwargs)`, which is not run. None if nothing needs a gradient."""
-    from torch._functorch.aot_autograd import aot_module_simplified
-
     found: list[TracedStep] = []
 
     def stop(*_: Any, **__: Any) -> Any:
@@ -649,4 +556,4 @@ def paths_of_leaves(tree: Any) -> list[tuple[str, Any]]:
 
 
 def uncompiled(model: Any) -> Any:
-    return getattr(model, "_orig_mod", model)
+    return model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model

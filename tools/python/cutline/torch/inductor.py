@@ -12,7 +12,7 @@ import itertools
 import torch
 from torch import fx
 
-from . import _private, fx_nodes
+from . import _private, _private_inductor, fx_nodes
 from .fx_graph import JointGraph
 
 aten = torch.ops.aten
@@ -33,7 +33,7 @@ def is_opaque(node: fx.Node) -> bool:
         return False
     if _READS_MEMORY in node.meta:
         return True
-    return fx_nodes.op_name(node).startswith(_OTHER_CALLS) or _private.inductor_calls_aten(node.target)
+    return fx_nodes.op_name(node).startswith(_OTHER_CALLS) or _private_inductor.calls_aten(node.target)
 
 
 def _is_matmul(node: fx.Node) -> bool:
@@ -48,7 +48,7 @@ def describe_draws(joint: JointGraph) -> None:
         if call["op"] == "prims.inductor_lookup_seed":
             call |= {"op": "select.int", "args": [call["args"][0], 0, call["args"][1]]}
             call.pop("recompute", None)
-        elif call["op"] in _SEEDED and not _private.inductor_redraws_alike(fx_nodes.value_of(node).device):
+        elif call["op"] in _SEEDED and not _private_inductor.redraws_alike(fx_nodes.value_of(node).device):
             call["recompute"] = joint.marks[node] = "never"
         elif call["op"] in _SEEDED:
             seed, spread = joint.operands[call["name"]][-1], f"{call['name']}.seed"
@@ -98,7 +98,7 @@ def add_fences(module: fx.GraphModule, stored: set[fx.Node], peak_bytes: int | N
         inside = set(stretch)
         held = [node for node in stretch if node in stored and _may_move(node) and _escapes(node, inside)]
         with graph.inserting_before(following[0]):
-            graph.call_function(_private.fence(), (held, peak_bytes)).meta["val"] = None
+            graph.call_function(_private_inductor.fence(), (held, peak_bytes)).meta["val"] = None
     module.recompile()
 
 

@@ -15,7 +15,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import einsum, shells
+from . import einsum, fallback, shells, tangents
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -57,6 +57,7 @@ class Compiler:
         self._input_types = [type(one) for one in inputs]
         self._weights = {position for position, one in enumerate(inputs) if _is_weight(one)}
         self._trained: tuple[fx.GraphModule, CompiledStep] | None = None
+        self._may_lack_tangents = False
 
     def stages(self) -> dict[str, Any]:
         """As AOTAutograd's entry points name them."""
@@ -64,7 +65,7 @@ class Compiler:
             "decompositions": decompositions(),
             "partition_fn": self.partition,
             "fw_compiler": self.compile_forward,
-            "bw_compiler": shells.callable_of,
+            "bw_compiler": self.compile_backward,
             "inference_compiler": self.compile_inference,
         }
 
@@ -72,6 +73,7 @@ class Compiler:
         self, module: fx.GraphModule, joint_inputs: Sequence[object], *, num_fwd_outputs: int, **more: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         if not self._can_compile(module):
+            self._may_lack_tangents = tangents.may_be_absent(module)
             return self.settings.partition_only(module, joint_inputs, num_fwd_outputs=num_fwd_outputs, **more)
         parameters = set(more.get("static_lifetime_input_indices") or ())
         step = CompiledStep(Source(module, num_fwd_outputs, parameters, self._weights), self.settings)
@@ -81,7 +83,9 @@ class Compiler:
     def compile_forward(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
     ) -> Callable[..., Any]:
-        if self._trained and not self.settings.replays:
+        if not self._trained:
+            return fallback.forward_of(module, self._may_lack_tangents)
+        if not self.settings.replays:
             joint, step = self._trained
             # PyTorch's own kernels need the wrappers, which turn autocast off and check custom ops.
             code = step.only if step.only and not step.only.calls_pytorch else None
@@ -89,12 +93,17 @@ class Compiler:
                 self.direct = direct_call(code, plain)
         return shells.callable_of(module)
 
+    def compile_backward(
+        self, module: fx.GraphModule, _example_inputs: Sequence[object]
+    ) -> Callable[..., Any]:
+        return shells.callable_of(module) if self._trained else fallback.backward_of(module)
+
     def compile_inference(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
     ) -> Callable[..., Any]:
         _private.mark_all_as_forward(module.graph)
         if not self._can_compile(module):
-            return shells.callable_of(module)
+            return fallback.forward_of(module)
         step = CompiledStep(Source(module, len(_private.joint_outputs(module.graph))), self.settings)
         return _private.boxed(lambda args: step.infer(args))
 

@@ -14,7 +14,7 @@ from cutline.plan import CutOptions, Plan, partition
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph, read_joint
 
-from . import einsum, overwrites
+from . import einsum, overwrites, refusals
 from .layouts import base_of, is_dense, layout_of
 from .source import Source
 
@@ -90,7 +90,7 @@ def _form_of(node: fx.Node) -> object:
 
 def _is_left_to_pytorch(node: fx.Node) -> bool:
     name = fx_nodes.op_name(node)
-    if name.startswith("_scaled_dot_product"):
+    if name.startswith("_scaled_dot_product") or refusals.may_be_refused(node):
         return True
     if fx_nodes.draws_from_generator(node):
         return not _core.knows_op(name) or node.kwargs.get("generator") is not None

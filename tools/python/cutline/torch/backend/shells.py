@@ -42,12 +42,9 @@ def make(
     return fx.GraphModule({}, forward), fx.GraphModule({}, backward)
 
 
-def callable_of(module: fx.GraphModule, _example_inputs: Sequence[object] = ()) -> Callable[[list[Any]], Any]:
-    """The pass that a shell stands for. Any other graph is run as it is."""
-    for node in module.graph.nodes:
-        if _PASS in node.meta:
-            return _private.boxed(node.meta[_PASS])
-    return _private.boxed(_private.taking_a_list(module))
+def callable_of(shell: fx.GraphModule) -> Callable[[list[Any]], Any]:
+    """The pass that it stands for."""
+    return _private.boxed(next(node.meta[_PASS] for node in shell.graph.nodes if _PASS in node.meta))
 
 
 def _shell(run: Callable[[list[Any]], Any], inputs: list[dict[str, Any]]) -> tuple[fx.Graph, fx.Node]:
