@@ -92,13 +92,17 @@ def test_tangent_of_a_subclass_is_unwrapped_or_refused(run):
         run(x, w).backward(TwoTensor(tangent, tangent.clone()))
 
 
-def test_batched_tangents_are_refused(run):
-    x, w = leaf(4, 6), leaf(6, 5)
-    with pytest.raises(RuntimeError):
-        torch.autograd.grad(run(x, w), x, torch.randn(3, 4, 5), is_grads_batched=True)
+def test_batched_tangents_give_each_examples_gradient(run, request):
+    x, w, tangents = leaf(4, 6), leaf(6, 5), torch.randn(3, 4, 5)
+    want = torch.stack([torch.autograd.grad(run(x, w), x, one)[0] for one in tangents])
+    torch.testing.assert_close(torch.autograd.grad(run(x, w), x, tangents, is_grads_batched=True)[0], want)
     output = run(x, w)
-    with pytest.raises(RuntimeError):
-        torch.vmap(lambda tangent: torch.autograd.grad(output, x, tangent))(torch.randn(3, 4, 5))
+    mapped = torch.vmap(lambda one: torch.autograd.grad(output, x, one)[0])
+    if request.node.callspec.id == "direct":
+        torch.testing.assert_close(mapped(tangents), want)
+    else:
+        with pytest.raises(RuntimeError, match="within vmap"):
+            mapped(tangents)
 
 
 def test_double_backward_is_refused(run):

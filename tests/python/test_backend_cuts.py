@@ -2,6 +2,7 @@
 
 import functools
 
+import pytest
 import torch
 import torch.nn.functional as F
 from backend_kit import check, compiled, fresh_compiler, leaf, profiled, saved_bytes, step  # noqa: F401
@@ -89,6 +90,10 @@ def test_a_policy_binds():
 def test_products_of_inputs_are_not_saved():
     arguments = leaf(32, 32), torch.randn(32, 32), torch.randn(32, 32)
     assert saved_bytes(compiled(lambda x, p, q: x * (p * q)), *arguments) == 0
+    output = compiled(lambda x, p, q: x * (p * q))(*arguments)
+    arguments[1].zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        output.sum().backward()
 
 
 def test_a_thin_slice_does_not_keep_its_base():

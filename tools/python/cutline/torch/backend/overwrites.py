@@ -43,13 +43,39 @@ def volatile_inputs(
         for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default)
         if "memory_format" not in node.kwargs
     }
+    coefficients = _coefficients(module, saved)
     return [
         node
         for node in fx_nodes.forward_inputs(module)
         if isinstance(fx_nodes.value_of(node), torch.Tensor)
         and node not in saved
+        and not coefficients.issuperset(node.users)
         and (node in cloned or _private.position_of_argument(node) not in lasting)
     ]
+
+
+def _coefficients(module: fx.GraphModule, saved: Collection[fx.Node]) -> set[fx.Node]:
+    """Arithmetic on several inputs that need no gradient, whose result eager saves.
+
+    It is no snapshot of any one of them, and keeping it would cost memory where they cost none.
+    """
+    trained = [
+        _private.differentiated_input(one) for node, one in _private.joint_outputs(module.graph) if node
+    ]
+    fixed = {node for node in fx_nodes.forward_inputs(module) if _private.description_of(node) not in trained}
+    mixtures = []
+    for node in module.graph.nodes:
+        is_pointwise = _private.is_operator(node.target) and torch.Tag.pointwise in node.target.tags
+        if is_pointwise and len(node.all_input_nodes) > 1 and fixed.issuperset(node.all_input_nodes):
+            fixed.add(node)
+            mixtures.append(node)
+    found: set[fx.Node] = set()
+    for node in reversed(mixtures):
+        value = fx_nodes.value_of(node)
+        is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
+        if is_float and (node in saved or found.issuperset(node.users)):
+            found.add(node)
+    return found
 
 
 def _is_checkpointed(node: fx.Node) -> bool:
