@@ -38,8 +38,7 @@ def test_jobs_fit_the_cores_and_memory_that_may_be_used(tmp_path, membership, li
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     script = tmp_path / "count.cmake"
-    script.write_text(
-        f'include("{MODULE}")\ncutline_count_jobs("{tmp_path}" 64 {free_gib * 1024} jobs)\nmessage("${{jobs}}")\n'
-    )
+    count = f'cutline_count_jobs("{tmp_path}" 64 {free_gib * 1024} jobs)'
+    script.write_text(f'include("{MODULE}")\n{count}\nmessage("${{jobs}}")\n')
     done = subprocess.run(["cmake", "-P", script], capture_output=True, text=True, check=True)
     assert done.stderr.split()[-1] == str(jobs)

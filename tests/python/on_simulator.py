@@ -1,4 +1,4 @@
-"""Scripts that use CUDA PyTorch on the simulator. test_backend_cuda.py runs each in a process that has one."""
+"""Scripts that use CUDA PyTorch on the simulator. test_backend_cuda.py runs them under it."""
 
 import copy
 import ctypes

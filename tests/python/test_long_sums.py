@@ -1,4 +1,4 @@
-"""Every reduction, scan and contraction, at lengths up to a million, has at most three times eager's error."""
+"""Reductions, scans and contractions, at lengths up to a million, have at most three times eager's error."""
 
 import pytest
 import torch

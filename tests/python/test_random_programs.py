@@ -19,7 +19,8 @@ x = torch.randn(2, 130, 33).bfloat16().requires_grad_()
 torch.compile(function, backend="cutline", options={"saved_bytes": 0})(x).sum().backward()
 for columns in (17, 25):
     def narrowed(x):
-        return [one for dtype in (torch.int8, torch.int16, torch.int32) for one in (x.to(dtype), x.to(dtype).amax(1))]
+        casts = [x.to(dtype) for dtype in (torch.int8, torch.int16, torch.int32)]
+        return [*casts, *(one.amax(1) for one in casts)]
     x = torch.randint(100, (3, columns))
     assert all(map(torch.equal, torch.compile(narrowed, backend="cutline", dynamic=False)(x), narrowed(x)))
 """
@@ -50,7 +51,8 @@ def test_a_rows_last_lane_is_stored_within_the_row():
 
 @pytest.mark.parametrize("offset", [10, 5000])
 def test_guard_pages_see_a_write_past_a_tensor(offset):
-    script = f"import ctypes, torch; x = torch.empty(10, dtype=torch.uint8); ctypes.memset(x.data_ptr() + {offset}, 0, 1); del x"
+    write = f"ctypes.memset(x.data_ptr() + {offset}, 0, 1)"
+    script = f"import ctypes, torch; x = torch.empty(10, dtype=torch.uint8); {write}; del x"
     assert run_guarded("-c", script).returncode < 0
 
 

@@ -19,7 +19,7 @@ UNSUITABLE = (AssertionError, IndexError, RuntimeError, TypeError, ValueError)
 
 
 def argument(rng, shape, dtype):
-    """Dense, transposed, strided, off a boundary or expanded; and a leaf or, so that it may be changed, not one."""
+    """Dense, transposed, strided, off a boundary or expanded; and a leaf, or a clone that may be changed."""
     forms = [(shape, "")] * 4
     if shape:
         forms += [
@@ -29,7 +29,8 @@ def argument(rng, shape, dtype):
             ([1, *shape[1:]], f".expand({shape})"),
         ]
     made, view = rng.choice(forms)
-    return f"leaf({rng.randrange(1000)}, {made}, {dtype!r}, {rng.random() < 0.8}){rng.choice(['', '.clone()'])}{view}"
+    leaf = f"leaf({rng.randrange(1000)}, {made}, {dtype!r}, {rng.random() < 0.8})"
+    return leaf + rng.choice(["", ".clone()"]) + view
 
 
 class Operands(dict):

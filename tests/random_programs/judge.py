@@ -18,7 +18,7 @@ def distance(got, want):
 
 
 class Judge:
-    """A result may be off by three times the most of: eager's error, one rounding, and what rounding the inputs does."""
+    """Allows three times the most of: eager's error, one rounding, and what rounding the inputs does."""
 
     def __init__(self, program, backend="cutline"):
         self.program, self.backend = program, backend

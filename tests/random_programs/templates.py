@@ -1,7 +1,7 @@
 """The lines of which programs are made.
 
-x and y are values, s has x's shape, b broadcasts to it, d and e are dimensions of x, n is the size of d, and k is
-at most n.
+x and y are values, s has x's shape, b broadcasts to it, d and e are dimensions of x, n is the size of d,
+and k is at most n.
 """
 
 TEMPLATES = {

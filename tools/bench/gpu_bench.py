@@ -1,8 +1,8 @@
 """Checks and times Cutline on a real card, beside eager PyTorch, checkpointing and Inductor.
 
-`./dev bench gpu` in a checkout that can build packs build-gpu-kit. Copy the checkout with that folder, and without
-build, to a machine with a card, PyTorch and transformers, and run the same command there. It needs no LLVM and no
-network, and stops after eight minutes.
+`./dev bench gpu` in a checkout that can build packs build-gpu-kit. Copy the checkout with that folder, and
+without build, to a machine with a card, PyTorch and transformers, and run the same command there. It needs
+no LLVM and no network, and stops after eight minutes.
 """
 
 import argparse
@@ -54,7 +54,7 @@ def has_driver() -> bool:
 
 
 class Runner:
-    """A part that fails, crashes or hangs is recorded, and the rest goes on: a card may be had only briefly."""
+    """A part that fails, crashes or hangs is recorded, and the rest goes on: time on a card is short."""
 
     def __init__(self, site: Path, results: Path, rehearsal: bool) -> None:
         self.results, self.rehearsal = results, rehearsal

@@ -31,7 +31,8 @@ class TinyLlama(nn.Module):
         )
         # The simulator has none of PyTorch's attention kernels.
         attention = "eager" if IS_REHEARSAL else "sdpa"
-        self.model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+        models: Any = transformers.AutoModelForCausalLM
+        self.model = models.from_config(config, attn_implementation=attention)
 
     def forward(self, tokens: Tensor) -> Tensor:
         logits = self.model(tokens, attention_mask=torch.ones_like(tokens)).logits
@@ -63,7 +64,7 @@ def cases() -> Iterator[Case]:
 def results_of(case: Case, device: str, *, exact: bool = False, compiles: bool = False) -> list[Tensor]:
     _, function, arguments, options = case
     function, arguments = copy.deepcopy(function), [one.detach().to(device) for one in arguments]
-    leaves = []
+    leaves: list[torch.Tensor] = []
     if isinstance(function, nn.Module):
         leaves += (function.double() if exact else function).to(device).parameters()
     arguments = [

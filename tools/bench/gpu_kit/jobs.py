@@ -38,7 +38,7 @@ def train(name: str, mode: str) -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)
     torch.manual_seed(0)
     with torch.device("cuda"):
-        model: Any = transformers.AutoModelForCausalLM.from_config(config).train()
+        model = transformers.AutoModelForCausalLM.from_config(config).train()  # type: ignore[no-untyped-call]
         tokens = torch.randint(config.vocab_size, batch)
     if mode == "checkpoint":
         model.gradient_checkpointing_enable({"use_reentrant": False})

@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private API but Inductor's, so that a new release breaks this module and no other."""
+"""Every use of PyTorch's private API but Inductor's, so that a new release breaks nothing else."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 from torch._decomp import get_decompositions
+from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch import partitioners
@@ -96,7 +97,7 @@ def in_memory(tensor: torch.Tensor) -> torch.Tensor:
 
 def run_for_real(compute: Callable[[], Any]) -> Any:
     """With PyTorch's own kernels, whatever tracing is under way."""
-    with torch.utils._python_dispatch._disable_current_modes(), torch._dispatch.python.no_python_dispatcher():
+    with torch.utils._python_dispatch._disable_current_modes(), no_python_dispatcher():
         return compute()
 
 
@@ -214,7 +215,7 @@ def as_cuda_graph(
 ) -> Callable[[list[Any]], list[Any]]:
     """Joins PyTorch's tree of graphs, which share one pool. `kind` is "forward", "backward" or "inference".
 
-    The `lasting` inputs are expected at the same address each time. Others are copied, unless a graph made them.
+    The `lasting` inputs keep their addresses. Others are copied, unless a graph made them.
     """
     # It wants a place in the source, or None, for each result.
     places: list[Any] = []
@@ -342,8 +343,6 @@ class PlainStep:
         ]
 
     def _coerced(self, tangent: torch.Tensor, position: int) -> Any:
-        from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
-
         expected = self._metadata.subclass_tangent_meta[position]
         return AOTDispatchAutograd.process_runtime_tangent(tangent, expected)[0]
 

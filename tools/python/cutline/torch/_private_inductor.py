@@ -56,7 +56,7 @@ def fence() -> Any:
 
         def plan(self, state: Any) -> Any:
             if config.allow_buffer_reuse:
-                estimate = self.wrapper.estimate_peak
+                estimate = self.wrapper.estimate_peak  # type: ignore[has-type]
                 estimate.overall_peak_memory = min(estimate.overall_peak_memory, self.node.peak_bytes)
             return NullLine(self.wrapper)
 

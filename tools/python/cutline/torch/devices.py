@@ -15,7 +15,7 @@ def _uses_tf32() -> bool:
 
 
 def device_option(tensors_on: torch.device, chosen: StrPath | None) -> str:
-    """The user's choice, or else the card that holds the tensors, with the matmuls that PyTorch runs there."""
+    """The user's choice, or else the card that holds the tensors, with PyTorch's choice of TF32."""
     name = os.fspath(chosen) if chosen else _name_of(tensors_on)
     return name.removesuffix(_TF32) + _TF32 if tensors_on.type == "cuda" and _uses_tf32() else name
 

@@ -1,4 +1,4 @@
-"""What autograd may ask of a step besides one plain backward pass. None of it may come back as a silent zero."""
+"""What autograd may ask of a step besides one plain backward pass. None of it may be a silent zero."""
 
 from __future__ import annotations
 
@@ -22,9 +22,8 @@ def refusing_forward_mode(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _has_tangent(value: object) -> bool:
-    return (
-        isinstance(value, torch.Tensor) and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
-    )
+    unpack: Any = torch.autograd.forward_ad.unpack_dual
+    return isinstance(value, torch.Tensor) and unpack(value).tangent is not None
 
 
 class LastBackward(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""Ops whose traced result is laid out otherwise than the real kernel's. A script sees that in `view` and `stride`.
+"""Ops whose traced result is laid out otherwise than the real kernel's. A script sees that in `view`.
 
 The rules differ between devices and releases, so the kernel itself is asked, and only for inputs that are not
 row-major.
@@ -20,7 +20,8 @@ from .layouts import layout_of
 _NAMES = """
     binary_cross_entropy channel_shuffle copysign floor_divide native_batch_norm _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training native_group_norm pixel_shuffle
-    pixel_unshuffle reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d roll special_xlog1py xlogy
+    pixel_unshuffle reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d roll
+    special_xlog1py xlogy
 """
 
 _tracing = threading.local()
@@ -74,6 +75,6 @@ def _ones_like(example: Any) -> Any:
 def _laid_out_like(result: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
     if _order_of(result) == _order_of(real):
         return result
-    order = sorted(range(real.dim()), key=lambda dim: -real.stride(dim))
+    order = sorted(range(real.dim()), key=lambda dim: -real.stride()[dim])
     copy = result.permute(order).clone(memory_format=torch.contiguous_format)
     return copy.permute([order.index(dim) for dim in range(real.dim())])

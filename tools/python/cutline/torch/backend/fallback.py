@@ -48,7 +48,7 @@ class _PartialBackward(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         if node.op == "output":
             return fx.map_arg(node.args[0], self.env.get)
-        value = super().run_node(node) if node.op == "placeholder" or node not in self._skipped else None
+        value: Any = super().run_node(node) if node.op == "placeholder" or node not in self._skipped else None
         traced = fx_nodes.value_of(node)
         is_tensor = isinstance(value, torch.Tensor) and isinstance(traced, torch.Tensor)
         for symbol, number in zip(traced.shape, value.shape, strict=True) if is_tensor else [(traced, value)]:

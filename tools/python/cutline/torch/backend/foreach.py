@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 _SAME_NAME = """
-    abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp log log10 log1p
-    log2 max mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc
+    abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp
+    log log10 log1p log2 max mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc
 """
 _OTHERS: dict[str, Callable[..., Any]] = {
     "addcdiv": lambda x, a, b, value=1: torch.addcdiv(x, a, b, value=value),

@@ -36,7 +36,7 @@ def saved_by_eager(module: fx.GraphModule) -> set[fx.Node]:
 def volatile_inputs(
     module: fx.GraphModule, saved: Collection[fx.Node], weights: Collection[int]
 ) -> list[fx.Node]:
-    """`weights` are trained, so only an optimizer writes to them, unless the script shows otherwise by a clone."""
+    """Only an optimizer writes to `weights`, unless the script shows otherwise by a clone."""
     lasting = {*weights, None}
     cloned = {
         storage_of(node.all_input_nodes[0])

@@ -1,4 +1,4 @@
-"""Calls that trace, but that eager's kernel may refuse. Each is left to that kernel, which knows its device."""
+"""Calls that trace, but that eager's kernel may refuse. Each is left to that kernel."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An output that gets no gradient has no tangent. Zeros in its place would give NaN where a slope is infinite."""
+"""An output that gets no gradient has no tangent. Zeros would give NaN where a slope is infinite."""
 
 from __future__ import annotations
 
