@@ -195,10 +195,11 @@ void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
     const Val base = interface_.arguments[store.access.source], index = scope.values[store.index];
     const bool has_lanes = store.access.contiguous || index.is_vector();
     Val value = code_.spread(scope.values[store.value], has_lanes ? geometry().lanes : 1);
-    if (store.combine != Combine::Replace) {
-      value = scalars_.combine(store.combine, type,
-                               scalars_.from_memory(read(base, store.access, type, index, scope, {}), type),
-                               value);
+    const bool is_masked = store.mask != kernel::kNoInstr;
+    if (store.combine != Combine::Replace || is_masked) {
+      const Val old = scalars_.from_memory(read(base, store.access, type, index, scope, {}), type);
+      value = scalars_.combine(store.combine, type, old, value);
+      if (is_masked) value = select(scope.values[store.mask], value, old);
     }
     value = scalars_.to_memory(value, type);
     code_.when(scope.active, [&] {

@@ -74,8 +74,9 @@ std::string to_text(const Kernel& kernel) {
     text += fmt::format("  %{}: {}\n", id, to_text(kernel.instrs[id]));
   if (kernel.guard != kNoInstr) text += fmt::format("  guard %{}\n", kernel.guard);
   for (const Store& store : kernel.stores) {
-    text += fmt::format("  {}: {} %{} into argument {} at %{}\n", kWhens[static_cast<int>(store.when)],
-                        name_of(store.combine), store.value, to_text(store.access), store.index);
+    text += fmt::format("  {}: {} %{} into argument {} at %{}{}\n", kWhens[static_cast<int>(store.when)],
+                        name_of(store.combine), store.value, to_text(store.access), store.index,
+                        store.mask == kNoInstr ? "" : fmt::format(" if %{}", store.mask));
   }
   return text;
 }
@@ -123,7 +124,10 @@ std::vector<InstrId> transposed_loads(const Kernel& kernel) {
 
 std::vector<InstrId> operands_of(const std::vector<Store>& stores) {
   std::vector<InstrId> operands;
-  for (const Store& store : stores) operands.insert(operands.end(), {store.index, store.value});
+  for (const Store& store : stores) {
+    operands.insert(operands.end(), {store.index, store.value});
+    if (store.mask != kNoInstr) operands.push_back(store.mask);
+  }
   return operands;
 }
 

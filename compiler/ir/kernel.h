@@ -122,6 +122,8 @@ struct Store {
   When when = When::EachElement;
   // With what is there.
   Combine combine = Combine::Replace;
+  // Where it is false, what is there stays.
+  InstrId mask = kNoInstr;
 };
 
 enum class Skeleton : uint8_t {

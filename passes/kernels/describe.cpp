@@ -64,8 +64,10 @@ class GroupFiller {
                                             b_.geometry().groups);
       b_.set_guard(b_.apply(Fn::Eq, {b_.value_of(owner), b_.value_of(b_.group())}));
     }
+    // The base may be an input, which outlives the step that a bad index fails.
+    const InstrId mask = graph_.updates.empty() ? kernel::kNoInstr : b_.passes_checks();
     b_.store(context_.address_of(instance.first_slot), elements_.address(instance.first_slot, destination),
-             elements_.operand(instance, 1, position), When::EachElement, scatter.combine);
+             elements_.operand(instance, 1, position), When::EachElement, scatter.combine, mask);
   }
 
  private:

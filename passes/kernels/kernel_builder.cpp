@@ -242,9 +242,24 @@ InstrId KernelBuilder::load_table(const std::string& bytes, DType type, const In
 }
 
 void KernelBuilder::store(const Address& base, const Index& index, InstrId value, kernel::When when,
-                          Combine combine) {
+                          Combine combine, InstrId mask) {
   const auto [where, address] = access(argument(base), alignment_of(base), instr(value).type, index);
-  bound_.kernel.stores.push_back({where, address, value, when, combine});
+  bound_.kernel.stores.push_back({where, address, value, when, combine, mask});
+}
+
+InstrId KernelBuilder::passes_checks() {
+  InstrId all = kernel::kNoInstr;
+  // A copy, since the tests are added to them.
+  for (const kernel::Instr& one : std::vector(bound_.kernel.instrs)) {
+    const auto* check = one.as<kernel::CheckIndex>();
+    if (!check) continue;
+    const InstrId index = one.operands[0], least = literal(check->wraps ? -check->size : 0, DType::I64);
+    InstrId passes =
+        both(apply(Fn::Le, {least, index}), apply(Fn::Lt, {index, literal(check->size, DType::I64)}));
+    if (one.operands.size() > 2) passes = apply(Fn::Or, {passes, apply(Fn::Not, {one.operands[2]})});
+    all = both(all, passes);
+  }
+  return all;
 }
 
 }  // namespace cutline

@@ -49,7 +49,9 @@ class KernelBuilder {
   InstrId load(const Address& base, DType type, const Index& index, InstrId mask);
   InstrId load_table(const std::string& bytes, DType type, const Index& index, InstrId mask);
   void store(const Address& base, const Index& index, InstrId value, kernel::When when,
-             Combine combine = Combine::Replace);
+             Combine combine = Combine::Replace, InstrId mask = kernel::kNoInstr);
+  // Whether every index that has been checked so far is in range. kNoInstr if there is none.
+  InstrId passes_checks();
   void set_guard(InstrId guard) { bound_.kernel.guard = guard; }
 
   // What building has shown about the geometry, for choosing a better one.

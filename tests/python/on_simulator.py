@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from backend_kit import assert_close, compiled, fresh_compiler, leaf  # noqa: F401
+from cutline import UserError
 from torch import nn
 
 
@@ -164,6 +165,64 @@ def test_reduce_overhead_replays_graphs():
     assert last["graph_launches"] == 2
     assert "matmuls" not in last
     assert "waits" not in last
+
+
+@torch.library.custom_op("on_simulator::copied", mutates_args=())
+def copied(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+@torch.library.custom_op("on_simulator::read", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+def read_on_host(x: torch.Tensor) -> torch.Tensor:
+    return x.cpu().to(x.device)
+
+
+copied.register_fake(torch.empty_like)
+read_on_host.register_fake(torch.empty_like)
+
+
+def replayed(function):
+    return torch.compile(function, backend="cutline", mode="reduce-overhead")
+
+
+def test_reduce_overhead_gives_a_result_in_a_buffer_of_another_type():
+    fast = replayed(lambda x: (copied(x) * 2).to(torch.int32))
+    for step in range(4):
+        output = fast(torch.full((64,), float(step)).cuda()).detach()
+        assert output.tolist() == [2 * step] * 64
+
+
+def test_reduce_overhead_leaves_an_op_that_cannot_be_replayed():
+    fast = replayed(lambda x: read_on_host(x + 1) * 2)
+    with pytest.warns(match="cannot be replayed"):
+        outputs = [fast(torch.full((4,), float(step)).cuda()).tolist()[0] for step in range(4)]
+    assert outputs == [2, 4, 6, 8]
+
+
+def test_reduce_overhead_updates_an_input_that_is_off_its_boundary():
+    fast, store = replayed(lambda total, x: total.add_(x) * 2), torch.zeros(9).cuda()
+    for _ in range(4):
+        fast(store[1:], torch.ones(8).cuda())
+    assert store.tolist() == [0] + [4] * 8
+
+
+def test_a_pinned_input_is_copied_without_a_wait():
+    fast, x = compiled(lambda x, batch: x * batch.to("cuda", non_blocking=True)), torch.ones(8).cuda()
+    batch = torch.arange(8.0).pin_memory()
+    fast(x, batch)
+    counts()
+    output = fast(x, batch)
+    assert "waits" not in counts()
+    assert output.tolist() == batch.tolist()
+
+
+def test_an_update_at_a_bad_index_leaves_the_other_rows():
+    fast, cache = compiled(lambda cache, at, new: cache.index_copy_(0, at, new)), torch.zeros(4, 8).cuda()
+    new = torch.ones(2, 8).cuda()
+    fast(cache, torch.tensor([3, 4]).cuda(), new)
+    with pytest.raises(UserError, match="index 4"):
+        fast(cache, torch.tensor([1, 2]).cuda(), new)
+    assert cache.cpu().sum(1).tolist() == [0, 0, 0, 8]
 
 
 def test_a_bad_index_is_reported_by_the_next_call_without_a_wait():

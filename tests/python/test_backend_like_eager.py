@@ -137,6 +137,8 @@ def test_results_are_laid_out_as_eagers(order):
         elementwise = (
             torch.copysign(x, plain),
             x // 2,
+            2**x,
+            F.logsigmoid(x),
             torch.div(x, 2, rounding_mode="floor"),
             torch.xlogy(x, plain.abs()),
         )
@@ -225,6 +227,52 @@ def test_a_view_of_an_updated_target_may_be_returned():
     check(function, torch.randn(64, 1024).T, *others)
 
 
+@pytest.mark.parametrize("function", [lambda a, b: a.copy_(b * 2), lambda a, b: a.copy_(b.flip(0)) + b])
+def test_an_updated_input_may_come_to_overlap_another(function):
+    def scenario(wrap):
+        fast, store = wrap(function), torch.arange(4160.0)
+        fast(torch.zeros(4096), torch.ones(4096))
+        return [fast(store[64:], store[:-64]), store]
+
+    with pytest.warns(match="overlaps another input"):
+        like_eager(scenario)
+
+
+def test_updated_inputs_may_lie_apart_in_one_storage():
+    def scenario(wrap):
+        fast, store = wrap(lambda a, b: a.add_(b * 2).sum()), torch.arange(128.0)
+        fast(torch.zeros(64), torch.ones(64))
+        return [fast(store[:64], store[64:]), store]
+
+    like_eager(scenario)
+
+
+def test_as_strided_follows_an_updated_input():
+    def scenario(wrap):
+        fast, store = wrap(lambda x: x.add_(1).as_strided((3,), (2,), 1) * 2), torch.arange(48.0)
+        return [fast(torch.arange(24.0)), fast(store[24:]), store]
+
+    with pytest.warns(match="as_strided"):
+        like_eager(scenario)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 37])
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda cache, at, new: cache.index_copy_(0, at, new),
+        lambda cache, at, new: cache.index_add_(0, at, new),
+        lambda cache, at, new: cache.index_put_((at,), cache[at] + new),
+        lambda cache, at, new: cache.scatter_(0, at[:, None].repeat(1, new.shape[1]), new),
+    ],
+)
+def test_an_update_at_a_bad_index_leaves_the_other_rows(update, columns):
+    cache = torch.zeros(4, columns)
+    with pytest.raises(UserError, match="out of range"):
+        compiled(update)(cache, torch.tensor([3, 4]), torch.ones(2, columns))
+    assert cache[:3].count_nonzero() == 0
+
+
 def test_updates_that_read_each_other_see_the_old_contents():
     def function(a, b, c):
         old = a.clone()
@@ -309,3 +357,87 @@ def test_an_argument_that_eagers_kernel_refuses_is_refused(function, cause):
     for one in function, compiled(function):
         with pytest.raises(RuntimeError, match=cause):
             one(torch.full((4,), 1.5))
+
+
+def test_a_hook_meets_no_empty_float():
+    def scenario(wrap):
+        def pack(tensor):
+            return tensor.clone(), tensor.abs().max() if tensor.is_floating_point() else None
+
+        x, u = leaf(8, 8), leaf(8, 8)
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed[0]):
+            y, _ = wrap(lambda x, u: ((x @ u).tanh() @ u, x.argmax()))(x, u)
+        return torch.autograd.grad(y.sum(), (x, u))
+
+    like_eager(scenario, dynamic=True)
+
+
+def test_a_norm_of_each_tensor_takes_a_type():
+    check(lambda x: torch._foreach_norm([x], 2, dtype=torch.float32)[0], torch.randn(40).bfloat16())
+
+
+def test_a_tangent_that_has_a_tangent_is_refused():
+    x, forward_ad = leaf(5), torch.autograd.forward_ad
+    y = compiled(lambda x: x.sin())(x)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+        torch.autograd.grad(y, x, forward_ad.make_dual(torch.ones(5), torch.ones(5)))
+
+
+def test_a_second_derivative_is_refused_where_pytorchs_kernels_run_the_graph():
+    fast = compiled(lambda x: (x.as_strided((2,), (1,), 0) * 2).exp().sum())
+    with (
+        torch._functorch.config.patch(donated_buffer=False),
+        pytest.warns(match="Cutline leaves"),
+        pytest.raises(RuntimeError, match="double backward"),
+    ):
+        torch.autograd.functional.hessian(fast, torch.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_tangents_of_nested_maps():
+    def scenario(wrap):
+        x = leaf(4)
+        outputs = wrap(lambda x: (x.sin(), x.cos()))(x)
+
+        def gradient(a, b):
+            return torch.autograd.grad(outputs, x, (a, b), retain_graph=True)[0]
+
+        inner, outer = torch.randn(3, 4), torch.randn(3, 4)
+        return [torch.vmap(lambda a: torch.vmap(lambda b: gradient(a, b))(inner))(outer)]
+
+    like_eager(scenario)
+
+
+class Decayed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, u):
+        ctx.save_for_backward(u)
+        return x * 2, u * 3
+
+    @staticmethod
+    def backward(ctx, a, b):
+        return a * 2, b * 3 + 0.1 * ctx.saved_tensors[0]
+
+
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_a_function_gets_zeros_for_its_unused_output(falls_back):
+    def function(x, u):
+        return Decayed.apply(x.as_strided((2,), (1,), 0) if falls_back else x, u)
+
+    def scenario(wrap):
+        leaves = leaf(4), leaf(4)
+        return torch.autograd.grad(wrap(function)(*leaves)[0].sum(), leaves)
+
+    warnings.filterwarnings("ignore", "Cutline leaves")
+    like_eager(scenario)
+
+
+def test_a_leaf_that_the_step_casts_may_be_overwritten():
+    def scenario(wrap):
+        x, b = leaf(8), leaf(8)
+        y = wrap(lambda x, b: x * b.double())(x, b)
+        with torch.no_grad():
+            b.add_(1)
+        return torch.autograd.grad(y.sum(), (x, b))
+
+    like_eager(scenario)

@@ -6,6 +6,7 @@ no LLVM and no network, and stops after eight minutes.
 """
 
 import argparse
+import contextlib
 import ctypes
 import json
 import os
@@ -36,13 +37,17 @@ class Part(NamedTuple):
 
 # These run side by side. The timed ones then run in turn, the most telling first.
 CHECKS = [Part("goldens", 60), Part("gradients", 75), Part("sanitizer", 75)]
-JOB_MODES = {"eager": 30, "checkpoint": 30, "cutline": 75, "inductor": 100}
+JOB_MODES = {"cutline": 75, "eager": 30, "checkpoint": 30, "inductor": 100}
 TIMINGS = [
     Part("device", 25),
     Part("loss", 40),
-    *(Part(f"jobs gpt2 {mode}", seconds) for mode, seconds in JOB_MODES.items()),
+    *(
+        Part(f"jobs {model} {mode}", seconds)
+        for mode, seconds in JOB_MODES.items()
+        for model in ("gpt2", "llama1b")
+    ),
+    # It goes on for as long as it may.
     Part("kernels", 90),
-    *(Part(f"jobs llama1b {mode}", seconds) for mode, seconds in JOB_MODES.items()),
 ]
 
 
@@ -78,18 +83,21 @@ class Runner:
         return outcome
 
     def _outcome(self, part: Part, seconds: float) -> tuple[str, str]:
-        command = [sys.executable, "-m", *f"gpu_kit.{part.command}".split()]
+        command = [sys.executable, "-m", "gpu_kit", *part.command.split()]
         if self.rehearsal:
             command = [str(KIT / "gpusim/run"), *["--dry"] * (part not in CHECKS), *command]
-        with subprocess.Popen(
-            command, env=self.environment, stderr=subprocess.PIPE, text=True, start_new_session=True
-        ) as child:
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            child = subprocess.Popen(command, env=self.environment, stderr=errors, start_new_session=True)
             try:
-                errors = child.communicate(timeout=seconds)[1]
+                outcome = "failed" if child.wait(seconds) else "passed"
             except subprocess.TimeoutExpired:
+                outcome = "out of time"
+            # Inductor's workers too.
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
-                return "out of time", child.communicate()[1]
-        return "failed" if child.returncode else "passed", errors
+            child.wait()
+            errors.seek(0)
+            return outcome, errors.read()
 
 
 def main() -> int:
@@ -121,12 +129,19 @@ def main() -> int:
             "cutline",
         ]
         subprocess.run([sys.executable, "-m", "pip", *map(str, install)], check=True)
-        checks = list(threads.map(runner.run, [part for part in CHECKS if part.name in options.parts]))
-        timings = [runner.run(part) for part in TIMINGS if part.name in options.parts]
+        checks, timings = (
+            [part for part in parts if part.name in options.parts] for parts in (CHECKS, TIMINGS)
+        )
+        outcomes = [*threads.map(runner.run, checks), *map(runner.run, timings)]
     print(
         f"Results are in {results}." + " This was a rehearsal, so no time means anything." * options.rehearse
     )
-    return int("failed" in timings or any(outcome != "passed" for outcome in checks))
+    return int(
+        any(
+            outcome == "failed" if part.name == "kernels" else outcome != "passed"
+            for part, outcome in zip(checks + timings, outcomes, strict=True)
+        )
+    )
 
 
 if __name__ == "__main__":

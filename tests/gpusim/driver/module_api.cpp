@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
+#include <iterator>
 
 #include "driver/driver.h"
 #include "driver/report.h"
@@ -90,6 +92,14 @@ std::vector<std::byte> pack_parameters(const Kernel& kernel, void** values) {
 }
 
 }  // namespace
+
+CUresult cuModuleLoad(CUmodule* module, const char* path) {
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    std::ifstream file(&out(path), std::ios::binary);
+    if (!file) fail(CUDA_ERROR_FILE_NOT_FOUND, "cannot open '{}'", path);
+    load_module(state, module, std::string(std::istreambuf_iterator<char>(file), {}).c_str(), {});
+  });
+}
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return enter(__func__, Needs::Context, [&](Driver& state) { load_module(state, module, image, {}); });

@@ -1,6 +1,6 @@
 """Times a fine-tuning job: an unmodified Hugging Face model under autocast, with clipping and AdamW.
 
-usage: python -m gpu_kit.jobs MODEL MODE
+usage: python -m gpu_kit jobs MODEL MODE
 """
 
 import statistics

@@ -21,6 +21,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.compile_utils import fx_graph_cse
 from torch._inductor.cudagraph_trees import cudagraphify_impl
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
+from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._pytree import tree_leaves, tree_leaves_with_path, tree_map
@@ -86,6 +87,15 @@ def flop_formula(target: Any) -> Any:
 
 def same_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
+
+
+def has_storage(tensor: Any) -> bool:
+    return bool(torch._C._has_storage(tensor))
+
+
+def overlapping(tensors: list[torch.Tensor]) -> set[int]:
+    """The positions of those that may share an element with another. All lie in one storage."""
+    return set(torch._C._dynamo.guards.compute_overlapping_tensors(tensors, symbolic=False))
 
 
 def in_memory(tensor: torch.Tensor) -> torch.Tensor:
@@ -221,7 +231,7 @@ def as_cuda_graph(
     places: list[Any] = []
 
     def run(tensors: list[Any]) -> list[Any]:
-        results = function(tensors)
+        results = [one if is_from_allocator(one) else one.clone() for one in function(tensors)]
         places[:] = [None] * len(results)
         return results
 
@@ -236,6 +246,15 @@ def as_cuda_graph(
         mutated_input_idxs=tuple(updated),
     )
     return lambda tensors: list(graphed(tensors))
+
+
+def cannot_be_captured(node: fx.Node) -> bool:
+    return bool(is_cudagraph_unsafe_fx_node(node))
+
+
+def is_from_allocator(tensor: torch.Tensor) -> bool:
+    """The tree of graphs frees its results itself, and can free no others."""
+    return bool(torch._C._has_Standard_Deleter(tensor.untyped_storage()._cdata))
 
 
 def inlines_saved_tensor_hooks() -> bool:
@@ -283,6 +302,11 @@ def is_batched(tensor: torch.Tensor) -> bool:
     return bool(
         torch._C._functorch.is_legacy_batchedtensor(tensor) or torch._C._functorch.is_batchedtensor(tensor)
     )
+
+
+def batch_level(tensor: torch.Tensor) -> int:
+    """Higher for the inner of nested maps."""
+    return int(torch._C._functorch.maybe_get_level(tensor))
 
 
 _visitors = threading.local()

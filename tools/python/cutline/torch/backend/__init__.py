@@ -15,7 +15,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import einsum, fallback, shells, tangents
+from . import aliasing, einsum, fallback, shells, tangents
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -37,7 +37,7 @@ def compile_graph(
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
     einsum.keep_whole(module)
     wrapped = _private.trace_and_compile(module, example_inputs, **compiler.stages())
-    return refusing_forward_mode(compiler.direct or wrapped)
+    return refusing_forward_mode(aliasing.guarded(compiler.direct or wrapped, module, compiler.updated))
 
 
 def _is_weight(value: object) -> bool:
@@ -53,6 +53,7 @@ class Compiler:
         self.settings, self.obstacle = settings, obstacle
         # What may be called in place of AOTAutograd's result.
         self.direct: Callable[..., Any] | None = None
+        self.updated: set[int] = set()
         # AOTAutograd keeps the compiler, which must not keep the user's tensors.
         self._input_types = [type(one) for one in inputs]
         self._weights = {position for position, one in enumerate(inputs) if _is_weight(one)}
@@ -72,9 +73,15 @@ class Compiler:
     def partition(
         self, module: fx.GraphModule, joint_inputs: Sequence[object], *, num_fwd_outputs: int, **more: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        self.updated = aliasing.updated_arguments(module)
         if not self._can_compile(module):
             self._may_lack_tangents = tangents.may_be_absent(module)
-            return self.settings.partition_only(module, joint_inputs, num_fwd_outputs=num_fwd_outputs, **more)
+            halves = self.settings.partition_only(
+                module, joint_inputs, num_fwd_outputs=num_fwd_outputs, **more
+            )
+            if not self.obstacle:
+                fallback.link_halves(*halves, num_fwd_outputs)
+            return halves
         parameters = set(more.get("static_lifetime_input_indices") or ())
         step = CompiledStep(Source(module, num_fwd_outputs, parameters, self._weights), self.settings)
         self._trained = module, step
@@ -102,6 +109,7 @@ class Compiler:
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
     ) -> Callable[..., Any]:
         _private.mark_all_as_forward(module.graph)
+        self.updated = aliasing.updated_arguments(module)
         if not self._can_compile(module):
             return fallback.forward_of(module)
         step = CompiledStep(Source(module, len(_private.joint_outputs(module.graph))), self.settings)

@@ -46,15 +46,18 @@ class CpuValues:
         buffer = torch.empty_like(value, device=self._device)
         if name not in self._in_buffers:
             return buffer
-        # A copy from the CPU waits for the stream, whereas a number travels with the launch.
-        return buffer.fill_(value.item()) if value.numel() == 1 else buffer.copy_(value)
+        # A copy from pageable memory waits for the stream, whereas a number travels with the launch.
+        if value.numel() == 1:
+            return buffer.fill_(value.item())
+        return buffer.copy_(value, non_blocking=value.is_pinned())
 
     def take_inputs(self, names: Sequence[str], tensors: list[Any], on_cpu: dict[str, Any]) -> None:
         for position, name in enumerate(names if self._inputs else ()):
             if name in self._inputs:
                 on_cpu[f"{name}.given"] = given = tensors[position]
                 # Backward may read it after the script has changed it.
-                tensors[position] = self.buffer_for(name, given.detach().clone(), on_cpu)
+                copy = torch.empty_like(given, pin_memory=given.is_pinned()).copy_(given.detach())
+                tensors[position] = self.buffer_for(name, copy, on_cpu)
 
     def give_results(self, places: Mapping[str, int], tensors: list[Any], on_cpu: dict[str, Any]) -> None:
         for name, value in on_cpu.items():

@@ -14,11 +14,15 @@ _NO_DOUBLE_BACKWARD = "a step compiled by Cutline does not support double backwa
 
 def refusing_forward_mode(step: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any) -> Any:
-        if _private.in_forward_mode() and any(map(_has_tangent, args)):
-            raise RuntimeError("a step compiled by Cutline does not support forward-mode differentiation")
+        refuse_forward_mode(args)
         return step(*args)
 
     return checked
+
+
+def refuse_forward_mode(values: Sequence[object]) -> None:
+    if _private.in_forward_mode() and any(map(_has_tangent, values)):
+        raise RuntimeError("a step compiled by Cutline does not support forward-mode differentiation")
 
 
 def _has_tangent(value: object) -> bool:
@@ -38,13 +42,17 @@ class LastBackward(torch.autograd.Function):
         raise RuntimeError(_NO_DOUBLE_BACKWARD)
 
 
-def link_to(inputs: Sequence[object]) -> Any:
-    """An empty tensor that autograd takes for a function of the inputs, though it keeps none of them alive.
+def link_to(inputs: Sequence[object], saved: Sequence[object] = ()) -> Any:
+    """A tensor that autograd takes for a function of the inputs, though it keeps none of them alive.
 
-    Under `create_graph` gradients are tied to it. They would otherwise pass for constants.
+    Under `create_graph` gradients are tied to it. They would otherwise pass for constants. Hooks on saved
+    tensors may not expect an empty one, so it is an element of a float that is `saved` anyway, if any is.
     """
+    floats = (one for one in saved if type(one) is torch.Tensor and one.is_floating_point() and one.numel())
+    lender = next(floats, None)
+    link = torch.empty(0, device="cpu") if lender is None else lender.as_strided((1,), (1,)).detach()
     with torch.enable_grad():
-        return LastBackward.apply(lambda: [torch.empty(0, device="cpu")], *inputs)[0]
+        return LastBackward.apply(lambda: [link], *inputs)[0]
 
 
 def has_batch(tangents: Sequence[Any]) -> bool:
@@ -54,6 +62,9 @@ def has_batch(tangents: Sequence[Any]) -> bool:
 def for_each_example(backward: Callable[[list[Any]], list[Any]], tangents: Sequence[Any]) -> list[Any]:
     """Runs backward once for each example of batched tangents, as `jacobian(vectorize=True)` gives them."""
     batched = {i: one for i, one in enumerate(tangents) if has_batch([one])}
+    # Those of an outer map are left to `backward`.
+    level = max(map(_private.batch_level, batched.values()))
+    batched = {i: one for i, one in batched.items() if _private.batch_level(one) == level}
     examples = {i: _examples_of(one) for i, one in batched.items()}
     first = min(batched)
     runs = [

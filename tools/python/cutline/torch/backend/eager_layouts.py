@@ -21,7 +21,7 @@ _NAMES = """
     binary_cross_entropy channel_shuffle copysign floor_divide native_batch_norm _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training native_group_norm pixel_shuffle
     pixel_unshuffle reflection_pad2d reflection_pad3d replication_pad2d replication_pad3d roll
-    special_xlog1py xlogy
+    log_sigmoid_forward special_xlog1py xlogy
 """
 
 _tracing = threading.local()
@@ -30,7 +30,8 @@ _tracing = threading.local()
 def corrected(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
     packets = [getattr(torch.ops.aten, name) for name in _NAMES.split()]
     ops = [getattr(packet, overload) for packet in packets for overload in packet.overloads()]
-    ops = [op for op in ops if _private.is_functional_kernel(op)] + [torch.ops.aten.div.Tensor_mode]
+    ops = [op for op in ops if _private.is_functional_kernel(op)]
+    ops += [torch.ops.aten.div.Tensor_mode, torch.ops.aten.pow.Scalar]
     return {
         **decompositions,
         **{op: functools.partial(_like_eager, op, decompositions.get(op)) for op in ops},

@@ -21,7 +21,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "copy": torch.ops.aten.copy,
     "maximum": torch.clamp_min,
     "minimum": torch.clamp_max,
-    "norm": torch.linalg.vector_norm,
+    "norm": lambda x, ord=2, dtype=None: torch.linalg.vector_norm(x, ord, dtype=dtype),
     "zero": torch.zeros_like,
 }
 

@@ -34,19 +34,25 @@ def saved_by_eager(module: fx.GraphModule) -> set[fx.Node]:
 
 
 def volatile_inputs(
-    module: fx.GraphModule, saved: Collection[fx.Node], weights: Collection[int]
+    module: fx.GraphModule, saved: Collection[fx.Node], weights: Collection[int], parameters: Collection[int]
 ) -> list[fx.Node]:
-    """Only an optimizer writes to `weights`, unless the script shows otherwise by a clone."""
+    """Only an optimizer writes to `weights`, unless the script shows otherwise by a copy."""
     lasting = {*weights, None}
     cloned = {
         storage_of(node.all_input_nodes[0])
         for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default)
         if "memory_format" not in node.kwargs
     }
+    # Autocast casts every parameter, and keeping those copies would cost half the model again.
+    inputs = fx_nodes.forward_inputs(module)
+    cloned |= {
+        storage_of(node.all_input_nodes[0])
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten._to_copy.default)
+    } - {inputs[position] for position in parameters}
     coefficients = _coefficients(module, saved)
     return [
         node
-        for node in fx_nodes.forward_inputs(module)
+        for node in inputs
         if isinstance(fx_nodes.value_of(node), torch.Tensor)
         and node not in saved
         and not coefficients.issuperset(node.users)

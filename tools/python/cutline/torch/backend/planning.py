@@ -108,7 +108,8 @@ def _note_volatile_tensors(graph: Graph, joint: JointGraph, source: Source) -> N
     if not joint.backward:
         return
     saved, updated = overwrites.saved_by_eager(source.module), joint.document.get("updates", ())
-    inputs = [joint.names[node] for node in overwrites.volatile_inputs(source.module, saved, source.weights)]
+    volatile = overwrites.volatile_inputs(source.module, saved, source.weights, source.parameters)
+    inputs = [joint.names[node] for node in volatile]
     graph._trace.volatile_inputs = [name for name in inputs if name not in updated]
     graph._trace.volatile_outputs = [
         name

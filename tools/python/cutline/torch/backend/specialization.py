@@ -28,6 +28,7 @@ from .wiring import Picker, Wiring
 
 # As SavedSource::Kind numbers them.
 _SAVED_INPUT = 1
+_ALIGNMENT = 16
 
 
 @dataclass(slots=True)
@@ -38,6 +39,7 @@ class Call:
     seed: list[torch.Tensor] = field(default_factory=list)
     # Beside a GPU's step, the values that lie on the CPU, by name.
     on_cpu: dict[str, Any] = field(default_factory=dict)
+    is_captured: bool = False
 
 
 class _Backward(NamedTuple):
@@ -91,10 +93,10 @@ class Specialization:
         ]
         self._graphs = None
         if settings.replays and self._cpu_values:
-            if self._cpu_values.were_traced:
-                warnings.warn(
-                    "Cutline does not capture one graph, since it has values on the CPU.", stacklevel=1
-                )
+            unsafe = [name for name in external if _private.cannot_be_captured(joint.nodes[name])]
+            if unsafe or self._cpu_values.were_traced:
+                reason = f"'{unsafe[0]}' cannot be replayed" if unsafe else "it has values on the CPU"
+                warnings.warn(f"Cutline does not capture one graph, since {reason}.", stacklevel=1)
             else:
                 self._graphs = CudaGraphs(self._gpu)
 
@@ -116,7 +118,9 @@ class Specialization:
         args.clear()
         if self._cpu_values:
             self._cpu_values.take_inputs(self._input_names, tensors, call.on_cpu)
-        if self._graphs:
+        # The tree of graphs would update a copy of an input that is off its boundary.
+        if self._graphs and all(tensors[place].data_ptr() % _ALIGNMENT == 0 for place in self._updated):
+            call.is_captured = True
             kind = "forward" if self._gradient_nodes else "inference"
             run = functools.partial(self._forward, call)
             results = self._graphs.run(
@@ -135,7 +139,14 @@ class Specialization:
         """Empties `saved`. A tangent may be None."""
         if derivatives.has_batch(given):
             return derivatives.for_each_example(lambda one: self.backward([*saved], one, call, True), given)
+        derivatives.refuse_forward_mode(given)
         absent = tangents.absent_among(given)
+        if absent and (zeros := tangents.needing_zeros(self._offset_sources, absent)):
+            nodes, absent = tangents.tangent_nodes(self._source.module), absent & ~zeros
+            given = [
+                tangents.zeros_for(nodes[i], self._symbols) if zeros >> i & 1 else one
+                for i, one in enumerate(given)
+            ]
         code = self._backwards.get(absent) or self._backward_without(absent)
         tensors = [*saved, *(_private.in_memory(pick(given)) for pick in code.tangents), *call.seed]
         saved.clear()
@@ -144,12 +155,16 @@ class Specialization:
             seed = [tensors.pop()] if self._is_random else []
             return self._run(code.run, tensors, seed, call, retain, *code.more)
 
-        if self._graphs:
+        if self._graphs and call.is_captured:
             lasting = [position for position, index in enumerate(self._saved) if index in self._lasting]
             gradients = self._graphs.run((absent, retain), run, tensors, kind="backward", lasting=lasting)
         else:
             gradients = run(tensors)
         return [pick(gradients) for pick in code.gradients]
+
+    @functools.cached_property
+    def _offset_sources(self) -> set[int]:
+        return tangents.offset_sources(self._source.module, tangents.sources_of(self._source.module))
 
     def _forward(self, call: Call, tensors: list[Any]) -> list[Any]:
         """The seed comes last. A graph with no random op leaves the device's generator alone."""

@@ -60,12 +60,13 @@ class CompiledStep:
     def forward(self, args: list[Any]) -> list[Any]:
         if self._may_lack_tangents:
             _private.keep_absent_tangents()
-        ticket, link = _Ticket(), derivatives.link_to(args)
+        ticket, inputs = _Ticket(), [*args]
         ticket.code = code = self._specialize(self._symbols.read(args))
         outputs, saved, ticket.call = code.forward(args)
+        link = derivatives.link_to(inputs, saved)
         ticket.overflow = saved[self._slots :]
         if len(saved) < self._slots:
-            saved += [torch.empty(0, device="cpu")] * (self._slots - len(saved))
+            saved += [torch.empty(0, dtype=torch.uint8, device="cpu")] * (self._slots - len(saved))
         return [*outputs, *saved[: self._slots], link, ticket]
 
     def backward(self, args: list[Any]) -> list[Any]:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
-from cutline.torch import _private
+from cutline.torch import _private, fx_nodes
+
+# How many of its first arguments a sum takes as they are.
+_TERMS = {"add": 2, "sub": 2, "rsub": 2, "lerp": 2, "addcmul": 1, "addcdiv": 1, "addmm": 1}
+_ZEROS = ("zeros", "zeros_like", "new_zeros", "_efficientzerotensor")
 
 
 def tangent_nodes(module: fx.GraphModule) -> list[fx.Node]:
@@ -36,3 +43,32 @@ def absent_among(tangents: Sequence[Any]) -> int:
 
 def is_absent(sources: int, absent: int) -> bool:
     return sources != 0 and sources & ~absent == 0
+
+
+def offset_sources(module: fx.GraphModule, sources: Mapping[fx.Node, int]) -> set[int]:
+    """The sources of each gradient to which a hand-written backward adds a term of its own."""
+    return {
+        sources[node]
+        for node in module.graph.nodes
+        if node in sources
+        and any(_is_own_term(term, sources) for term in node.args[: _TERMS.get(_name_of(node), 0)])
+    }
+
+
+def needing_zeros(offsets: Collection[int], absent: int) -> int:
+    """Such a term counts even where the gradient is absent, since its function may run for another output."""
+    return functools.reduce(operator.or_, (one for one in offsets if is_absent(one, absent)), 0)
+
+
+def zeros_for(node: fx.Node, symbols: Mapping[str, int]) -> torch.Tensor:
+    value = fx_nodes.value_of(node)
+    shape = [_private.hint(size, symbols) for size in value.shape]
+    return torch.zeros(shape, dtype=value.dtype, device=value.device)
+
+
+def _name_of(node: fx.Node) -> str:
+    return fx_nodes.op_name(node).partition(".")[0]
+
+
+def _is_own_term(term: object, sources: Mapping[fx.Node, int]) -> bool:
+    return term not in sources and _name_of(term) not in _ZEROS if isinstance(term, fx.Node) else term != 0
