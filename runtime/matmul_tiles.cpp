@@ -8,7 +8,7 @@
 namespace cutline::tiles {
 namespace {
 
-constexpr int64_t kShortestRun = 1024;
+constexpr int64_t kLongestChain = 2048;
 
 // The copy is packed, and transposed if the original is.
 Matrix widened(const Matrix& matrix, DType dtype, const Window& window, float* scratch) {
@@ -36,12 +36,14 @@ Matrix corner(Matrix matrix, DType dtype, const Window& window) {
 }
 
 bool is_summed_in_runs(const MatmulSize& size) {
-  return size.operands == DType::F32 && size.depth > 2 * kShortestRun && size.rows * size.columns <= 1 << 16;
+  return size.operands == DType::F32 && size.depth > kLongestChain && size.rows * size.columns <= 1 << 16;
 }
 
 void multiply_in_runs(const MatmulCall& call, const Window& tile, const FloatProduct& multiply) {
   constexpr int64_t kMostRuns = 64;
-  const int64_t run = round_up(ceil_div(call.size.depth, kMostRuns), kShortestRun);
+  // A library blocks the depth of a larger result by itself.
+  const int64_t shortest = call.size.rows * call.size.columns <= 256 ? 256 : 1024;
+  const int64_t run = round_up(ceil_div(call.size.depth, kMostRuns), shortest);
   const Matrix result = corner(call.result, DType::F32, tile);
   std::vector<double> totals(tile.rows * tile.columns);
   const auto each = [&](auto visit) {

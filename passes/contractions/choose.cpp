@@ -119,13 +119,21 @@ class Chooser {
     }
   }
 
+  // ATen sums products in a cascade, whereas a library runs down a small result's whole depth in one chain.
+  bool would_lose_accuracy(const Node& node, const LibraryForm& library, const Decision& decision) const {
+    constexpr double kLongestChain = 256, kSmallResult = 256;
+    return !is_einsum(node) && !is_half(decision.contraction.operand_type) &&
+           count_of(library.depth) > kLongestChain &&
+           count_of(library.rows) * count_of(library.columns) <= kSmallResult;
+  }
+
   void decide_for_product(const Node& node, const LibraryForm& library, const FusedForm& fused,
                           Decision& decision) const {
     // Scaled sums and row-wise dots are no matmuls, and gain from fusing with their neighbours.
     const auto in_both = [](const Index& index) { return index.is_in(0) && index.is_in(1); };
     const bool is_matmul = !(library.rows.empty() && library.columns.empty()) && !library.depth.empty() &&
                            std::ranges::all_of(library.depth, in_both);
-    if (is_matmul && library.seconds < fused.seconds) {
+    if (is_matmul && library.seconds < fused.seconds && !would_lose_accuracy(node, library, decision)) {
       decision.form = library;
       decision.note = library_note(library, "as a fused multiply and sum", fused.seconds);
       return;

@@ -191,7 +191,12 @@ class LoopCanonicalizer {
 
   ValueId along_rows(Combine combine, ValueId matrix, DType dtype) {
     const int64_t rows = b_.shape(matrix)[0], length = b_.shape(matrix)[1];
-    const int64_t piece = row_piece(rows, length, target_), pieces = ceil_div(length, piece);
+    // A CPU's lane adds in one chain, and f64 has no wider type to do that in.
+    constexpr int64_t kLongestF64Piece = 1024;
+    const bool is_long_chain = target_ == Target::Cpu && dtype == DType::F64 && combine == Combine::Sum &&
+                               length > 2 * kLongestF64Piece;
+    const int64_t piece = is_long_chain ? kLongestF64Piece : row_piece(rows, length, target_);
+    const int64_t pieces = ceil_div(length, piece);
     if (pieces > 1) {
       const DType partial = arithmetic_type(dtype);
       if (length % piece != 0) {

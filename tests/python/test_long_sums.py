@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from backend_kit import compiled, fresh_compiler  # noqa: F401
 
-LENGTHS = [pytest.param(2304, marks=pytest.mark.slow), pytest.param(65537, marks=pytest.mark.slow), 1 << 20]
+LENGTHS = [*(pytest.param(length, marks=pytest.mark.slow) for length in (2000, 2304, 65537)), 1 << 20]
 # Each takes a matrix and the long one of its dimensions.
 ALONG = {
     "sum": torch.sum,
