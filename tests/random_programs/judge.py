@@ -17,6 +17,12 @@ def distance(got, want):
     return (got.double() - want.double()).abs().nan_to_num(math.inf).max().item() if want.numel() else 0.0
 
 
+def _rounded_otherwise(program, draws, step):
+    """Eager in float64 is its own reference. The mean of two runs on either side shows its error."""
+    above, below = (program.eager(draws, exact=True, noise=noise) for noise in (step, -step))
+    return {name: (above[name].double() + below[name].double()) / 2 for name in above}
+
+
 class Judge:
     """Allows three times the most of: eager's error, one rounding, and what rounding the inputs does."""
 
@@ -27,6 +33,8 @@ class Judge:
         self.eager, self.exact = program.eager(draws), program.eager(draws, exact=True)
         eps = max(torch.finfo(dtype).eps for name, dtype in FLOATS.items() if name in program.source())
         nearby = [program.eager(draws, exact=True, noise=eps * scale) for scale in (1, -1.1, 1.2, -1.3)]
+        if eps == torch.finfo(torch.float64).eps:
+            nearby += [_rounded_otherwise(program, draws, step) for step in (2.0**-36, 2.0**-38)]
         self.room = {
             name: 3
             * max(
