@@ -163,8 +163,11 @@ Val Body::read(Val base, const kernel::Access& access, DType type, Val index, co
       return code_.load(code_.element_pointer(base, element, index), result, access.alignment);
     const Val lanes =
         split.lanes ? split.lanes : code_.spread(code_.integer(code_.getI1Type(), 1), geometry().lanes);
-    return machine_.load_lanes(
-        {base, element, access.contiguous ? index : code_.spread(index, geometry().lanes), access, lanes});
+    const bool is_masked_twice = scope.lanes && mask && mask.is_vector();
+    const auto tail = static_cast<int>(is_masked_twice ? geometry().columns % geometry().lanes : 0);
+    return machine_.load_lanes({base, element,
+                                access.contiguous ? index : code_.spread(index, geometry().lanes), access,
+                                lanes, tail});
   };
   return split.uniform ? code_.branch(split.uniform, result, load, [&] { return code_.zero(result); })
                        : load();

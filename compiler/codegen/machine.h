@@ -15,7 +15,8 @@ struct LaneAccess {
   kernel::Access shape;
   // A vector.
   Val mask;
-  // Of a store to a row's last vector, how many lanes lie in the row, unless rows are skewed.
+  // How many lanes of a row's last vector lie in the row, unless rows are skewed. A load has it only if
+  // something else masks lanes too.
   int tail = 0;
 };
 

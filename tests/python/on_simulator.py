@@ -172,7 +172,7 @@ def copied(x: torch.Tensor) -> torch.Tensor:
     return x.clone()
 
 
-@torch.library.custom_op("on_simulator::read", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op("on_simulator::read", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
 def read_on_host(x: torch.Tensor) -> torch.Tensor:
     return x.cpu().to(x.device)
 

@@ -194,6 +194,7 @@ def test_kernels_that_count_on_contiguous_operands():
     check(function, leaf(6, 8), leaf(6, 1), torch.randint(6, (6, 3)))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="PyTorch's own tracing loses this gradient")
 def test_assignment_to_data_is_left_to_pytorch():
     def function(x, w):
         w.data = w.data * 0.5

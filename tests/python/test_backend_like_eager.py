@@ -350,7 +350,7 @@ def test_what_eager_refuses_is_refused(function, cause):
         (lambda x: (x > 0).relu(), "Boolean"),
         (lambda x: x.index_put((x.long(),), x.half()), "dtypes match"),
         (lambda x: F.smooth_l1_loss(x, x * 2, beta=-1.0), "negative"),
-        (lambda x: F.nll_loss(x[None], x[:1].int()), "target dtype"),
+        (lambda x: F.nll_loss(x[None], x[:1].int()), "Long"),
     ],
 )
 def test_an_argument_that_eagers_kernel_refuses_is_refused(function, cause):

@@ -69,3 +69,8 @@ def test_contractions(length, draw, widths):
 def test_a_deviation_keeps_its_whole_range(mean, scale):
     functions = {"all": torch.std, "columns": lambda x: x.std(0), "rows": lambda x: torch.std_mean(x, 1)[0]}
     assert_as_exact_as_eager(functions, torch.randn(20000, 24) * scale + mean)
+
+
+def test_a_batch_norm_of_constant_columns_is_zero():
+    x = torch.randn(1, 8).repeat(16400, 1)
+    assert compiled(lambda x: F.batch_norm(x, None, None, training=True))(x).count_nonzero() == 0

@@ -25,6 +25,18 @@ for columns in (17, 25):
     assert all(map(torch.equal, torch.compile(narrowed, backend="cutline", dynamic=False)(x), narrowed(x)))
 """
 
+MASKED_TAIL = """
+import torch
+def function(x):
+    steps = x.add_(x.sum(0, True)).repeat_interleave(2, 0).diff(dim=0)
+    return torch.einsum("i,i->", steps, steps)
+fast = torch.compile(function, backend="cutline", options={"peak_memory": "min"})
+for _ in range(3):
+    x = torch.randn(1026, requires_grad=True)
+    got, want = (torch.autograd.grad(one(x.clone()[1:]), x) for one in (fast, function))
+    torch.testing.assert_close(got, want, atol=1e-2, rtol=0)
+"""
+
 
 def run_guarded(*arguments):
     environment = os.environ | {
@@ -44,8 +56,9 @@ def test_random_programs(count):
     assert int(done.stdout.split(" hold")[0].split()[-1]) > 0.9 * count
 
 
-def test_a_rows_last_lane_is_stored_within_the_row():
-    done = run_guarded("-c", NARROW_ROWS)
+@pytest.mark.parametrize("script", [NARROW_ROWS, MASKED_TAIL], ids=["store", "load"])
+def test_a_rows_last_vector_stays_within_the_row(script):
+    done = run_guarded("-c", script)
     assert done.returncode == 0, done.stderr
 
 

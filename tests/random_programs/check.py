@@ -8,6 +8,7 @@ Seeds run in children, so a crash or a hang is a failure too. Preload build/libg
 import argparse
 import collections
 import faulthandler
+import gc
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -22,6 +23,9 @@ MOST_SECONDS = 300
 def check(seed, shrinks):
     warnings.simplefilter("ignore")
     faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+    # What earlier programs imported stays, and walking it again is a good share of the time.
+    gc.collect()
+    gc.freeze()
     program = generate(seed)
     judge = Judge(program)
     for options in MODES:

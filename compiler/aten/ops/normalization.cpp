@@ -88,7 +88,11 @@ Standardized standardized(Site& site, Term x, const std::vector<int>& dims) {
   const auto count = static_cast<double>(count_along(site.shape(x.value()), dims));
   const Term mean = sum(x, dims) / count, centred = x - mean, variance = sum(square(centred), dims) / count;
   const Term scale = inverse_deviation(variance, site.number("eps"));
-  return {mean, variance, scale, centred * scale};
+  const bool sums_columns = !dims.empty() && dims.back() + 1 < site.rank(x.value());
+  if (!sums_columns) return {mean, variance, scale, centred * scale};
+  // Down a column that hardly varies, roundings all go one way, and `scale` magnifies them.
+  const Term exact_mean = mean + without_gradient(sum(centred, dims) / count);
+  return {exact_mean, variance, scale, (x - exact_mean) * scale};
 }
 
 template <Results (*Lowering)(Site&)>

@@ -29,6 +29,7 @@ class CpuMachine final : public Machine {
   }
 
   Val load_lanes(const LaneAccess& access) const override {
+    if (access.shape.contiguous && access.tail > 0) return load_tail(access);
     Code& code = *access.base.code;
     const mlir::Type type = access.mask.shaped(access.element);
     const mlir::Value pointer = code.element_pointer(access.base, access.element, access.index).value,
@@ -66,6 +67,23 @@ class CpuMachine final : public Machine {
   // A lane adds thousands of elements one after another, where a GPU's thread adds a few.
   bool widens_row_sums() const override { return true; }
   unsigned global_address_space() const override { return 0; }
+
+ private:
+  // In pieces. For AVX2, LLVM 22 may load the whole of a register for which a computed mask is known to be
+  // empty, which reads past the row.
+  Val load_tail(const LaneAccess& access) const {
+    Code& code = *access.base.code;
+    Vals lanes(access.mask.lanes(), code.zero(access.element));
+    for (int first = 0; first < access.tail;) {
+      const auto count = static_cast<int>(std::bit_floor<unsigned>(access.tail - first));
+      LaneAccess piece{access.base, access.element, access.index + first, access.shape,
+                       some_lanes(access.mask, first, count)};
+      piece.shape.alignment = static_cast<int>(access.element.getIntOrFloatBitWidth()) / 8;
+      const Val loaded = load_lanes(piece);
+      for (int lane = 0; lane < count; ++lane) lanes[first++] = loaded.lane(lane);
+    }
+    return code.from_lanes(lanes);
+  }
 };
 
 }  // namespace cutline::codegen
