@@ -272,10 +272,9 @@ def test_an_unused_output_and_an_update_in_place():
 
 def test_a_failed_allocation_gives_the_allocators_message():
     x = torch.ones(1 << 18, device="cuda")
-    is_logged = torch.__version__ < "2.13"
-    with pytest.raises(
-        torch.OutOfMemoryError, match="standard error" if is_logged else "Tried to allocate 256"
-    ):
+    # Before 2.13 the C ABI logs the message, unless Python code lies between it and the allocator.
+    message = "Tried to allocate 256" + "|standard error" * (torch.__version__ < "2.13")
+    with pytest.raises(torch.OutOfMemoryError, match=message):
         compiled(lambda x: x[:, None] + x)(x)
 
 
