@@ -9,11 +9,19 @@
 #include "cutline/passes/compile/step_writer.h"
 #include "cutline/runtime/cuda/gpu.h"
 #include "cutline/runtime/error.h"
+#include "cutline/runtime/strided.h"
 
 namespace cutline {
 namespace {
 
 void check_compilable(const Graph& graph, const Schedule& schedule, const CompileOptions& options) {
+  for (const GraphInput& input : graph.inputs) {
+    const bool is_updated = std::ranges::count(graph.updates, input.value, &Update::input) > 0;
+    if (is_updated && may_overlap(graph.type(input.value).shape, input.strides)) {
+      throw UserError("input '{}' is updated, but its strides make elements share memory",
+                      graph.label(input.value));
+    }
+  }
   for (const auto* pass : {&schedule.forward, &schedule.backward}) {
     for (const NodeId id : *pass) {
       const Node& node = graph.nodes[id];

@@ -247,6 +247,30 @@ def test_updated_inputs_may_lie_apart_in_one_storage():
     like_eager(scenario)
 
 
+def test_an_updated_input_may_repeat_an_element():
+    def scenario(wrap):
+        store = leaf(1).clone()
+        return [wrap(lambda x: x[7:].mul_(2) + 1)(store.expand(8)), store]
+
+    with pytest.warns(match="share memory"):
+        like_eager(scenario)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.unfold(0, 2, 1),
+        lambda x: x.unfold(1, 3, 2).transpose(0, 2)[1:],
+        lambda x: x.expand(3, 5, 7),
+        lambda x: x.as_strided((4, 4), (1, 1)),
+    ],
+)
+def test_an_output_whose_elements_overlap_takes_any_tangent(view, dynamic):
+    check(lambda x: view(x.sin()), leaf(5, 7), dynamic=dynamic)
+    check(lambda x: (view(x.sin()), x.argmax()), leaf(5, 7), dynamic=dynamic)
+
+
 def test_as_strided_follows_an_updated_input():
     def scenario(wrap):
         fast, store = wrap(lambda x: x.add_(1).as_strided((3,), (2,), 1) * 2), torch.arange(48.0)

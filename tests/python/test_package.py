@@ -69,6 +69,13 @@ def test_graph_survives_a_file_and_a_pickle(square, tmp_path):
     )
 
 
+def test_an_updated_input_may_not_overlap_itself(square):
+    document = json.loads(square.to_json())
+    document["inputs"][1]["strides"] = [0]
+    with pytest.raises(cutline.UserError, match="'count' is updated, but its strides"):
+        cutline.compile(cutline.Graph.from_json(json.dumps(document)))
+
+
 def test_threads_share_a_step_from_a_bundle(golden, tmp_path):
     cutline.compile(cutline.Graph.load(golden / "linear_ce_f32.json")).save(tmp_path / "bundle")
     step, given = (

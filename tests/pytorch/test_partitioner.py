@@ -308,10 +308,13 @@ def test_checkpoint_policies_bind():
             CheckpointPolicy.MUST_SAVE if op is torch.ops.aten.mm.default else CheckpointPolicy.MUST_RECOMPUTE
         )
 
+    # Later releases want to be told, since this test measures with hooks.
+    hooks = {"respect_saved_tensors_hooks": False} if torch.__version__ >= "2.14" else {}
+
     def fn(x, u, v):
         contexts = functools.partial(create_selective_checkpoint_contexts, policy)
         return checkpoint(
-            lambda x: (F.gelu(x @ u) @ v).tanh() * x, x, use_reentrant=False, context_fn=contexts
+            lambda x: (F.gelu(x @ u) @ v).tanh() * x, x, use_reentrant=False, context_fn=contexts, **hooks
         )
 
     def build():

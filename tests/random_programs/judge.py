@@ -45,11 +45,10 @@ class Judge:
             for name, want in self.exact.items()
         }
 
-    def fault(self, options):
+    def fault(self, options, detach_unused=False):
         """What is wrong, or an empty string."""
         torch.compiler.reset()
-        # PyTorch's own back ends give an unused output a tangent of zeros.
-        run = Run(self.program, None, detach_unused=self.backend != "cutline")
+        run = Run(self.program, None, detach_unused=detach_unused)
         try:
             compiled = torch.compile(
                 run.function, backend=self.backend, options=options or None, fullgraph=True
@@ -73,7 +72,9 @@ class Judge:
 
 
 def is_pytorchs_fault(program):
-    return bool(Judge(program, "aot_eager").fault({}))
+    """Its zeros for an unused output's tangent do not count, unless it cannot even run such a program."""
+    judge = Judge(program, "aot_eager")
+    return bool(judge.fault({}, detach_unused=True)) or judge.fault({}).startswith("raises")
 
 
 def _smaller(program):

@@ -73,6 +73,10 @@ Formula formula_of(std::string_view name, Fields& functor) {
   // A copy's functor has no members, and takes one byte.
   functor.next<char>();
   const auto copy = [](ElementType to, ElementType from) { return Formula{{to, from}, std::nullopt, {1}}; };
+  if (has(name, "::converting_copy_kernel_cuda<")) {
+    const std::string_view types = name.substr(name.find("::converting_copy_kernel_cuda<"));
+    return copy(type_after(types, ", "), type_after(types, "<"));
+  }
   if (has(name, "::bfloat16_copy_kernel_cuda")) return copy(ElementType::BF16, ElementType::F32);
   if (has(name, "::float16_copy_kernel_cuda")) return copy(ElementType::F16, ElementType::F32);
   if (has(name, "::bfloat16tofloat32_copy_kernel_cuda")) return copy(ElementType::F32, ElementType::BF16);
@@ -238,7 +242,7 @@ Work emulate_pytorch_kernel(const std::string& name, uint32_t blocks, void** par
     return emulate_seed(name, parameters, memory);
   for (const char* known :
        {"FillFunctor<", "CUDAFunctor_add<", "CUDAFunctorOnSelf_add<", "::direct_copy_kernel_cuda",
-        "float16_copy_kernel_cuda", "float16tofloat32_copy_kernel_cuda"}) {
+        "::converting_copy_kernel_cuda<", "float16_copy_kernel_cuda", "float16tofloat32_copy_kernel_cuda"}) {
     if (has(name, known)) return emulate_elementwise(name, parameters, memory);
   }
   refuse(name);

@@ -12,6 +12,7 @@
 #include "cutline/passes/report/call_order.h"
 #include "cutline/runtime/cuda/card.h"
 #include "cutline/runtime/files.h"
+#include "cutline/runtime/strided.h"
 #include "cutline/tools/python/native/bindings.h"
 #include "cutline/tools/viewer/write_report.h"
 
@@ -65,6 +66,7 @@ void bind_plan(nb::module_& module) {
         return stored_values(plan.graph, plan.step, backward ? Pass::Backward : Pass::Forward);
       });
   module.def("plan_step", &plan_step, WithoutGil());
+  module.def("may_overlap", &may_overlap);
   module.def("card_count", &card_count, WithoutGil());
   module.def("write_report", &write_report, WithoutGil());
   module.def("order_contraction", &order_contraction);

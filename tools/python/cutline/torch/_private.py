@@ -189,11 +189,25 @@ def unknown_size() -> torch.SymInt:
 # Being a back end
 
 
-def trace_and_compile(module: fx.GraphModule, example_inputs: Any, **stages: Any) -> Callable[..., Any]:
-    """Takes Dynamo's graph through AOTAutograd, with the given decompositions, partitioner and compilers."""
+def example_results(module: fx.GraphModule) -> list[Any]:
+    """Of Dynamo's graph."""
+    return [node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes]
+
+
+def trace_and_compile(
+    module: fx.GraphModule, example_inputs: Any, dense_tangents: bool, **stages: Any
+) -> Callable[..., Any]:
+    """Takes Dynamo's graph through AOTAutograd, with the given decompositions, partitioner and compilers.
+
+    Unless tangents are to be dense, each is copied into its output's strides.
+    """
     # As in eager, backward computes in the types that forward chose, whatever autocast is on around the call.
     chosen = functorch_config.backward_pass_autocast
-    with functorch_config.patch(backward_pass_autocast="off" if chosen == "same_as_forward" else chosen):
+    with functorch_config.patch(
+        backward_pass_autocast="off" if chosen == "same_as_forward" else chosen,
+        guess_tangent_strides_as_outputs=functorch_config.guess_tangent_strides_as_outputs
+        and not dense_tangents,
+    ):
         return aot_autograd(keep_inference_input_mutations=True, **stages)(module, example_inputs)
 
 

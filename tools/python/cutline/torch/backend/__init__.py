@@ -36,7 +36,9 @@ def compile_graph(
     settings = Settings.from_options(options or {}, mode)
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
     einsum.keep_whole(module)
-    wrapped = _private.trace_and_compile(module, example_inputs, **compiler.stages())
+    wrapped = _private.trace_and_compile(
+        module, example_inputs, dense_tangents=aliasing.has_overlapping_output(module), **compiler.stages()
+    )
     return refusing_forward_mode(aliasing.guarded(compiler.direct or wrapped, module, compiler.updated))
 
 

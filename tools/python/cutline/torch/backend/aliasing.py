@@ -1,4 +1,4 @@
-"""Dynamo does not compile again when an input that the step updates comes to lie otherwise in memory."""
+"""Tensors that share memory, where tracing takes them to lie apart."""
 
 from __future__ import annotations
 
@@ -12,24 +12,35 @@ from torch import fx
 
 from cutline.torch import _private
 
+from .layouts import overlaps_itself
 
-def updated_arguments(module: fx.GraphModule) -> set[int]:
-    """Their positions among the inputs of Dynamo's graph. Those that overlapped when traced are not here."""
+
+def has_overlapping_output(original: fx.GraphModule) -> bool:
+    """Such as `unfold` gives. A tangent would not fit in its strides."""
+    return any(map(overlaps_itself, _private.example_results(original)))
+
+
+def updated_inputs(module: fx.GraphModule) -> list[fx.Node]:
     copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     inside = {node.args[0] for node in copies}
     outside = [_private.overwritten_input(one) for _, one in _private.joint_outputs(module.graph)]
-    positions = (
-        _private.position_of_argument(node)
+    return [
+        node
         for node in module.graph.find_nodes(op="placeholder")
-        if node in inside or _private.description_of(node) in outside
-    )
+        if node in inside or _private.description_of(node) in filter(None, outside)
+    ]
+
+
+def updated_arguments(module: fx.GraphModule) -> set[int]:
+    """Their positions among the inputs of Dynamo's graph. Those that overlapped when traced are not here."""
+    positions = map(_private.position_of_argument, updated_inputs(module))
     return {position for position in positions if position is not None}
 
 
 def guarded(
     step: Callable[..., Any], original: fx.GraphModule, updated: Collection[int]
 ) -> Callable[..., Any]:
-    """A call that the compiled step would get wrong runs op by op."""
+    """Dynamo does not notice when an updated input comes to lie otherwise. Such a call runs op by op."""
     if not updated:
         return step
     is_strided = any("as_strided" in str(node.target) for node in original.graph.nodes)
@@ -37,6 +48,8 @@ def guarded(
     def checked(*args: Any) -> Any:
         if _overlaps(args, updated):
             reason = "overlaps another input"
+        elif any(_shares_elements(args[position]) for position in updated):
+            reason = "has elements that share memory"
         elif is_strided and not all(_fills_storage(args[position]) for position in updated):
             reason = "is a part of its storage, and as_strided may reach the rest"
         else:
@@ -64,6 +77,10 @@ def _overlaps(args: Sequence[Any], updated: Collection[int]) -> bool:
         if address and len(positions) > 1 and any(position in updated for position in positions)
         for member in _private.overlapping([args[position] for position in positions])
     )
+
+
+def _shares_elements(value: Any) -> bool:
+    return _is_plain(value) and not value.is_contiguous() and overlaps_itself(value)
 
 
 def _fills_storage(value: Any) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
+from cutline import _core
 from cutline.torch import _private, fx_nodes
 
 
@@ -34,6 +35,13 @@ def is_dense(example: torch.Tensor, symbols: Mapping[str, int] | None = None) ->
             return False
         expected *= size
     return expected > 0
+
+
+def overlaps_itself(example: Any) -> bool:
+    is_strided = (
+        isinstance(example, torch.Tensor) and example.layout == torch.strided and not example.is_nested
+    )
+    return is_strided and _core.may_overlap(*layout_of(example)[:2])
 
 
 def base_of(node: fx.Node) -> fx.Node:

@@ -7,7 +7,8 @@ from torch import fx
 
 from cutline.torch import _private, fx_nodes
 
-from .layouts import base_of, is_dense, layout_of
+from .aliasing import updated_inputs
+from .layouts import base_of, is_dense, layout_of, overlaps_itself
 from .symbols import Symbols
 
 
@@ -32,6 +33,8 @@ def find_obstacle(module: fx.GraphModule) -> str | None:
     for node in module.graph.nodes:
         if (node.users or fx_nodes.has_effect(node)) and (reason := _obstacle_at(node)):
             return f"'{node.name}' {reason}"
+    if any(overlaps_itself(fx_nodes.value_of(node)) for node in updated_inputs(module)):
+        return "it updates an input whose elements share memory"
     return None if Symbols(module).is_complete else "its inputs do not tell all its sizes"
 
 
