@@ -28,17 +28,20 @@ class Program:
         results = [
             name if name in self.used or not detach_unused else f"{name}.detach()" for name in self.outputs
         ]
-        # Draws are numbered among those that some result needs.
-        results += [
-            f"{name}.detach().sum()" for name, text in self.body.items() if re.search(r"dropout|noise", text)
-        ]
+        lines = []
+        for name, text in self.body.items():
+            lines.append(f"    {name} = {text}")
+            # Draws are numbered among those that some result needs, and a later line may overwrite this one.
+            if re.search(r"dropout|noise", text):
+                lines.append(f"    {name}_sum = {name}.detach().sum()")
+                results.append(f"{name}_sum")
         return "\n".join(
             [
                 "def setup():",
                 *(f"    {name} = {text}" for name, text in self.setup.items()),
                 f"    return [{names}]",
                 f"def program({names}):",
-                *(f"    {name} = {text}" for name, text in self.body.items()),
+                *lines,
                 f"    return [{', '.join(results)}]  # tangents for {', '.join(self.used)}",
             ]
         )
