@@ -1,7 +1,7 @@
 # Ninja counts the machine's processors and ignores memory, so in a container it would start more compilers
 # than fit. CMAKE_BUILD_PARALLEL_LEVEL in the environment takes the place of this estimate.
 
-# The largest of our files takes about two thirds of this to compile, as does the link with LLVM.
+# The largest single job, whether a compiler or the link with LLVM, takes about 850 MiB.
 set(CUTLINE_MIB_PER_JOB 1536)
 
 # The least of `jobs` and what the limits of one control group, of either version, allow.
