@@ -71,7 +71,8 @@ TEMPLATES = {
         "{x}.diagonal(0, {d}, {e})",
         "{x}.unfold({d}, 2, 1)",
         "{x}.chunk(2, {d})[-1]",
-        "{x}.unbind({d})[0]",
+        # PyTorch takes minutes to trace thousands of parts.
+        "{x}.narrow({d}, 0, min({n}, 9)).unbind({d})[0]",
         "{x}.movedim({d}, -1)",
         "{x}.contiguous()",
         "{x}.clone()",
