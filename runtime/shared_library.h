@@ -46,6 +46,7 @@ class SharedLibrary {
 // Declares a member that is the function `name` of the SharedLibrary `library`. NVIDIA's headers rename many
 // functions with macros (cuMemAlloc is cuMemAlloc_v2), so the name is expanded before it is quoted.
 #define CUTLINE_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CUTLINE_IMPORT(library, name) \
-  decltype(::name)* name =            \
-      (library).function<decltype(::name)>(CUTLINE_QUOTE(name))  // NOLINT(bugprone-macro-parentheses)
+  decltype(::name)* name = (library).function<decltype(::name)>(CUTLINE_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -12,7 +12,7 @@ namespace cutline {
 namespace {
 
 // Which tangents a value depends on, as bits.
-enum Source : uint8_t { kAbsent = 1, kPresent = 2 };
+enum Source : uint8_t { Absent = 1, Present = 2 };
 using Sources = std::vector<uint8_t>;
 
 Sources body_inputs(const Node& loop, const Sources& sources) {
@@ -28,8 +28,7 @@ Sources trace_sources(const Graph& graph, const Sources& inputs) {
   for (const Node& node : graph.nodes) {
     uint8_t all = 0;
     for (const ValueId operand : node.operands) all |= sources[operand];
-    for (const ValueId result : node.results)
-      sources[result] = all && node.pinned() ? uint8_t{kPresent} : all;
+    for (const ValueId result : node.results) sources[result] = all && node.pinned() ? uint8_t{Present} : all;
     const auto* loop = node.as<op::Loop>();
     if (!loop || all == 0) continue;
     const Sources inner = trace_sources(*loop->body, body_inputs(node, sources));
@@ -71,7 +70,7 @@ class Pruner {
     }
   }
 
-  bool is_absent(ValueId value) const { return sources_[value] == kAbsent; }
+  bool is_absent(ValueId value) const { return sources_[value] == Absent; }
 
   void copy(const Node& node) {
     if (node.kind() == OpKind::View || node.kind() == OpKind::Generator || is_dropped(node)) return;
@@ -84,6 +83,7 @@ class Pruner {
         operands.push_back(value(operand, node.kind() == OpKind::Call));
     }
     std::vector<TensorType> types;
+    types.reserve(node.results.size());
     for (const ValueId result : node.results) types.push_back(old_.type(result));
     builder_.set_origin(node.origin, node.recompute);
     const std::vector<ValueId> results = builder_.add(std::move(op), std::move(operands), std::move(types));
@@ -124,7 +124,7 @@ class Pruner {
     std::vector<ValueId> operands;
     std::vector<int> dims;
     for (size_t i = 0; i < given.size(); ++i) {
-      if (given[i] == kAbsent) continue;
+      if (given[i] == Absent) continue;
       operands.push_back(value(node.operands[i], /*in_memory=*/true));
       dims.push_back(loop.operand_dims[i]);
     }
@@ -140,7 +140,7 @@ class Pruner {
     std::map<ValueId, ValueId> inputs;
     Pruner pruner(old, given, *body, [&](ValueId input) { return inputs.at(input); });
     for (size_t i = 0; i < given.size(); ++i) {
-      if (given[i] == kAbsent) continue;
+      if (given[i] == Absent) continue;
       const GraphInput& input = old.inputs[i];
       inputs[input.value] = pruner.builder_.input(old.values[input.value].name, old.type(input.value),
                                                   input.role, input.strides);
@@ -177,7 +177,7 @@ PartialBackward without_tangents(const GraphFacts& facts, const Schedule& schedu
   Sources inputs;
   for (const GraphInput& input : old.inputs) {
     const bool is_absent = std::ranges::count(absent, old.label(input.value)) > 0;
-    inputs.push_back(input.role != Role::Tangent ? 0 : is_absent ? kAbsent : kPresent);
+    inputs.push_back(input.role != Role::Tangent ? 0 : is_absent ? Absent : Present);
     if (!is_absent) add_input(input.value, input.role);
   }
   // The caller owns outputs, so backward may not free or overwrite them.

@@ -4,7 +4,7 @@
 
 namespace {
 
-enum Status : int { kSuccess = 0, kInvalidArgument = 2, kNotSupported = 3 };
+enum Status : int { Success = 0, InvalidArgument = 2, NotSupported = 3 };
 
 struct FabricInfo {
   uint32_t version;
@@ -23,38 +23,38 @@ constexpr int kTheCard = 0;
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-int nvmlInit_v2() { return kSuccess; }
+int nvmlInit_v2() { return Success; }
 int nvmlInit() { return nvmlInit_v2(); }
 
 int nvmlSystemGetCudaDriverVersion_v2(int* version) {
   *version = kDriverVersion;
-  return kSuccess;
+  return Success;
 }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {
   *count = 1;
-  return kSuccess;
+  return Success;
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char* /*bus*/, const void** card) {
   *card = &kTheCard;
-  return kSuccess;
+  return Success;
 }
 
 int nvmlDeviceGetGpuFabricInfoV(const void* card, FabricInfo* info) {
-  if (card != &kTheCard) return kInvalidArgument;
-  info->status = kSuccess;
+  if (card != &kTheCard) return InvalidArgument;
+  info->status = Success;
   info->state = kNoFabric;
-  return kSuccess;
+  return Success;
 }
 
 // Each process has a card of its own, so there is no other to report.
 int nvmlDeviceGetComputeRunningProcesses(const void* card, unsigned* count, void* /*processes*/) {
   *count = 0;
-  return card == &kTheCard ? kSuccess : kInvalidArgument;
+  return card == &kTheCard ? Success : InvalidArgument;
 }
 
-int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNotSupported; }
-int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNotSupported; }
+int nvmlDeviceGetNvLinkRemoteDeviceType() { return NotSupported; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return NotSupported; }
 }
 // NOLINTEND(readability-identifier-naming)

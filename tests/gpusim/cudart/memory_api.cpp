@@ -19,7 +19,7 @@ cudaError_t cudaFreeHost(void* address) { return forward_to(cuMemFreeHost, addre
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* pointer) {
   return enter_runtime(__func__, [&](Driver& state) {
-    void* const same = std::bit_cast<void*>(pointer);
+    void* const same = const_cast<void*>(pointer);
     out(found) = {};
     if (state.memory.device_region_at(address_of(pointer)))
       *found = {.type = cudaMemoryTypeDevice, .devicePointer = same};

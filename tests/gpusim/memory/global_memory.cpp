@@ -51,8 +51,10 @@ uint64_t GlobalMemory::pinned_bytes() const {
 }
 
 Region* GlobalMemory::pinned_at(uint64_t address) const {
-  auto after = pinned_.upper_bound(address);
-  return after != pinned_.begin() && (--after)->second->holds(address, 1) ? after->second.get() : nullptr;
+  const auto after = pinned_.upper_bound(address);
+  if (after == pinned_.begin()) return nullptr;
+  Region* const region = std::prev(after)->second.get();
+  return region->holds(address, 1) ? region : nullptr;
 }
 
 void GlobalMemory::free(const Region& region) {

@@ -226,6 +226,7 @@ Tensors Step::forward(Tensors inputs, const PassContext& context) const {
 
 Tensors Step::backward(Tensors given, const PassContext& context, bool retain) const {
   std::vector<Memory> saved;
+  saved.reserve(sources_.size());
   for (size_t i = 0; i < sources_.size(); ++i)
     saved.push_back(adopt_saved(std::move(given.at(i)), i, retain));
   return run_backward(std::move(saved), std::span(given).subspan(sources_.size()), context);
