@@ -245,6 +245,7 @@ Tensors Step::run_backward(std::vector<Memory> saved, std::span<Tensor> tangents
   ensure(std::ssize(tangents) == std::ranges::count(program_.inputs, Role::Tangent, &Input::role),
          "backward was given the wrong number of tangents");
   std::vector<Memory> buffers;
+  buffers.reserve(program_.inputs.size());
   size_t next = 0;
   for (const Input& input : program_.inputs)
     buffers.push_back(input.role == Role::Tangent ? adopt(std::move(tangents[next++]), input.tensor)

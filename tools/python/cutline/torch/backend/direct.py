@@ -23,7 +23,9 @@ def direct_call(code: Specialization, plain: _private.PlainStep) -> Callable[...
         @staticmethod
         def forward(ctx: Any, *args: torch.Tensor) -> tuple[Any, ...]:
             ctx.set_materialize_grads(False)
-            ctx.link = link_to([args[position] for position in unsaved]) if unsaved else None
+            # Autograd holds a leaf anyway, so only the others need a link.
+            sources = [args[position] for position in unsaved]
+            ctx.sources = sources if all(one.is_leaf for one in sources) else [link_to(sources)]
             outputs, saved, ctx.call = code.forward([*args])
             ctx.save_for_backward(*saved)
             return tuple(outputs)
@@ -36,7 +38,7 @@ def direct_call(code: Specialization, plain: _private.PlainStep) -> Callable[...
             if not torch.is_grad_enabled():
                 return tuple(code.backward(saved, tangents, ctx.call, retain))
             return LastBackward.apply(
-                lambda: code.backward(saved, tangents, ctx.call, retain), ctx.link, *saved, *tangents
+                lambda: code.backward(saved, tangents, ctx.call, retain), *ctx.sources, *saved, *tangents
             )
 
     return cast("Callable[..., Any]", CutlineStep.apply)
