@@ -138,7 +138,8 @@ Term silu_backward(Site& /*site*/, Term gradient, Term x) {
 }
 
 Term sigmoid_backward(Site& /*site*/, Term gradient, Term y) { return gradient * (1.0 - y) * y; }
-Term tanh_backward(Site& /*site*/, Term gradient, Term y) { return gradient * (1.0 - square(y)); }
+// Where tanh nears 1, a rounded square would lose much of the little that is left.
+Term tanh_backward(Site& /*site*/, Term gradient, Term y) { return gradient * ((1.0 - y) * (1.0 + y)); }
 
 Term soft_plus(Term x, double beta, double limit) {
   const Term inner = scaled(x, beta), linear = inner > limit;
