@@ -179,14 +179,23 @@ class LoopCanonicalizer {
     return reduced(Combine::Min, positions, dims, type)[0];
   }
 
+  // Eager's CPU sums run in cascades, which chains of f32 do not match.
+  bool adds_in_f64(Combine combine, DType dtype) const {
+    return target_ == Target::Cpu && combine == Combine::Sum && dtype == DType::F32;
+  }
+
   ValueId down_columns(Combine combine, ValueId matrix, DType dtype) {
-    const int64_t columns = b_.shape(matrix)[1];
-    for (int64_t rows = b_.shape(matrix)[0]; rows > 1;) {
+    // Over more rows the first level's roundings average out, and f64 would slow the kernel that holds it.
+    constexpr int64_t kMostWideRows = 1024;
+    const int64_t length = b_.shape(matrix)[0], columns = b_.shape(matrix)[1];
+    for (int64_t rows = length; rows > 1;) {
       const op::ColumnReduce level = column_level(combine, rows, columns, target_);
+      const bool is_wide = adds_in_f64(combine, dtype) && (rows < length || rows <= kMostWideRows);
       rows = level.partials(rows);
-      matrix = b_.add_one(level, {matrix}, {rows > 1 ? arithmetic_type(dtype) : dtype, {rows, columns}});
+      const DType result = is_wide ? DType::F64 : rows > 1 ? arithmetic_type(dtype) : dtype;
+      matrix = b_.add_one(level, {matrix}, {result, {rows, columns}});
     }
-    return matrix;
+    return b_.convert(matrix, dtype);
   }
 
   ValueId along_rows(Combine combine, ValueId matrix, DType dtype) {
@@ -197,16 +206,16 @@ class LoopCanonicalizer {
                                length > 2 * kLongestF64Piece;
     const int64_t piece = is_long_chain ? kLongestF64Piece : row_piece(rows, length, target_);
     const int64_t pieces = ceil_div(length, piece);
-    if (pieces > 1) {
-      const DType partial = arithmetic_type(dtype);
-      if (length % piece != 0) {
-        const ValueId padding = b_.splat(identity_of(combine, partial), {partial, {rows, pieces * piece}});
-        matrix = b_.insert(padding, b_.convert(matrix, partial), 1, 0);
-      }
-      matrix = b_.reshape(b_.reduce(combine, b_.reshape(matrix, {rows * pieces, piece}), {1}, partial),
-                          {rows, pieces});
+    if (pieces == 1) return b_.reduce(combine, matrix, {1}, dtype);
+    const DType partial = arithmetic_type(dtype);
+    if (length % piece != 0) {
+      const ValueId padding = b_.splat(identity_of(combine, partial), {partial, {rows, pieces * piece}});
+      matrix = b_.insert(padding, b_.convert(matrix, partial), 1, 0);
     }
-    return b_.reduce(combine, matrix, {1}, dtype);
+    const bool is_wide = adds_in_f64(combine, dtype);
+    matrix = b_.reduce(combine, b_.reshape(matrix, {rows * pieces, piece}), {1}, is_wide ? DType::F64 : partial);
+    matrix = b_.reduce(combine, b_.reshape(matrix, {rows, pieces}), {1}, is_wide ? DType::F64 : dtype);
+    return b_.convert(matrix, dtype);
   }
 
   const Graph& old_;

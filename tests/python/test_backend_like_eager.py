@@ -465,3 +465,29 @@ def test_a_leaf_that_the_step_casts_may_be_overwritten():
         return torch.autograd.grad(y.sum(), (x, b))
 
     like_eager(scenario)
+
+
+@pytest.mark.parametrize("used", [0, 1, 2])
+def test_a_gradient_that_reads_no_tangent_is_absent_with_its_output(used):
+    def function(a, b, c):
+        twice = a * 2
+        return torch.cat([twice, b[:0], twice]), twice, c**0
+
+    def scenario(wrap):
+        leaves = leaf(2), leaf(2), leaf(2)
+        return torch.autograd.grad(wrap(function)(*leaves)[used].sum(), leaves, allow_unused=True)
+
+    like_eager(scenario)
+
+
+def test_an_operand_that_eagers_einsum_copies_may_be_overwritten():
+    def function(x, a):
+        hidden = x * 2
+        product = torch.einsum("...i,ij->j...", hidden.transpose(2, 0), a)
+        return product.sum() + hidden.tanh_().sum()
+
+    def scenario(wrap):
+        leaves = leaf(7, 5, 4), leaf(7, 3)
+        return torch.autograd.grad(wrap(function)(*leaves), leaves)
+
+    like_eager(scenario)

@@ -74,3 +74,9 @@ def test_a_deviation_keeps_its_whole_range(mean, scale):
 def test_a_batch_norm_of_constant_columns_is_zero():
     x = torch.randn(1, 8).repeat(16400, 1)
     assert compiled(lambda x: F.batch_norm(x, None, None, training=True))(x).count_nonzero() == 0
+
+
+def test_sums_that_cancel_or_repeat_are_rounded_once():
+    for x in torch.randn(131074).sort()[0], torch.rand(1, 33).repeat(48, 1):
+        torch.compiler.reset()
+        assert torch.equal(compiled(torch.sum)(x, 0), x.double().sum(0).float())

@@ -464,6 +464,11 @@ def is_part_of_subclass(placeholder: fx.Node) -> bool:
     return isinstance(description, descriptors.SubclassGetAttrAOTInput)
 
 
+def was_written(value: object) -> bool:
+    """Whether it is a traced tensor that was changed in place, through any of its views."""
+    return isinstance(value, torch.Tensor) and not value.is_inference() and value._version > 0
+
+
 def differentiated_input(description: Any) -> Any:
     return description.grad_of if isinstance(description, descriptors.GradAOTOutput) else None
 

@@ -46,6 +46,11 @@ def op_name(node: fx.Node) -> str:
     return f"{space}.{getattr(node.target, '__name__', node.target)}"
 
 
+def op_family(node: fx.Node) -> str:
+    """The name without its overload: "add"."""
+    return op_name(node).partition(".")[0]
+
+
 def is_builtin(node: fx.Node) -> bool:
     return _private.is_operator(node.target) and getattr(node.target, "namespace", "") in ("aten", "prims")
 

@@ -76,6 +76,7 @@ class Compiler:
         self, module: fx.GraphModule, joint_inputs: Sequence[object], *, num_fwd_outputs: int, **more: Any
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self.updated = aliasing.updated_arguments(module)
+        tangents.trace_constant_gradients(module)
         if not self._can_compile(module):
             self._may_lack_tangents = tangents.may_be_absent(module)
             halves = self.settings.partition_only(

@@ -71,7 +71,9 @@ def keep_whole(module: fx.GraphModule) -> None:
     """A checkpoint's policy names the ops that PyTorch would run, so regions are left as they are."""
     nodes = module.graph.find_nodes(op="call_function", target=torch.einsum)
     for node in nodes:
-        node.target, node.kwargs = _traced_einsum, {"layout": _layout_of(node)}
+        # Eager may save a copy of an operand, and then the program is free to overwrite it.
+        copies = any(_private.was_written(one.meta.get("example_value")) for one in node.all_input_nodes)
+        node.target, node.kwargs = _traced_einsum, {"layout": _layout_of(node), "copies": copies}
     if nodes:
         module.recompile()
 
@@ -99,7 +101,7 @@ def as_aten(module: fx.GraphModule) -> Iterator[None]:
             node.target = ours
 
 
-def _traced_einsum(*args: Any, layout: list[int]) -> Any:
+def _traced_einsum(*args: Any, layout: list[int], copies: bool) -> Any:
     equation, *operands = args
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = [*operands[0]]
@@ -109,6 +111,7 @@ def _traced_einsum(*args: Any, layout: list[int]) -> Any:
     if spelt is None:
         return torch.einsum(*args)
     terms, result = spelt
+    operands = [one.clone() if copies and not (one.is_leaf and one.requires_grad) else one for one in operands]
     sizes = _sizes_of(terms, operands)
     factors = [_without_broadcasts(term, one, sizes) for term, one in zip(terms, operands, strict=True)]
     stored = "".join(result[dim] for dim in layout)

@@ -19,7 +19,7 @@ def may_be_refused(node: fx.Node) -> bool:
         return _has_wrong_target_type(node)
     if any(_overflows(_private.argument_named(node, name), result.dtype) for name in _CONVERTED):
         return True
-    match fx_nodes.op_name(node).partition(".")[0]:
+    match fx_nodes.op_family(node):
         case "relu":
             return result.dtype == torch.bool
         case "index_put":

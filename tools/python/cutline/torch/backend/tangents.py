@@ -14,6 +14,7 @@ from cutline.torch import _private, fx_nodes
 
 # How many of its first arguments a sum takes as they are.
 _TERMS = {"add": 2, "sub": 2, "rsub": 2, "lerp": 2, "addcmul": 1, "addcdiv": 1, "addmm": 1}
+_CONSTANT_SOURCES = "cutline_sources"
 _ZEROS = ("zeros", "zeros_like", "new_zeros", "_efficientzerotensor")
 
 
@@ -31,10 +32,27 @@ def sources_of(module: fx.GraphModule) -> dict[fx.Node, int]:
     """For each node, the tangents that it depends on, with one bit for each."""
     sources = {node: 1 << i for i, node in enumerate(tangent_nodes(module)) if not _private.is_token(node)}
     for node in module.graph.nodes:
+        if _CONSTANT_SOURCES in node.meta:
+            sources[node] = node.meta[_CONSTANT_SOURCES]
         for operand in node.all_input_nodes:
             if operand in sources:
                 sources[node] = sources.get(node, 0) | sources[operand]
     return sources
+
+
+def trace_constant_gradients(joint: fx.GraphModule) -> None:
+    """The gradient of `x ** 0` reads no tangent, yet it is there only if an output that `x` feeds has one."""
+    sources, results = sources_of(joint), _private.joint_outputs(joint.graph)
+    inputs = {_private.description_of(node): node for node in fx_nodes.forward_inputs(joint)}
+    outputs = {description: node for node, description in results}
+    described = map(_private.description_of, tangent_nodes(joint))
+    ends = [outputs.get(_private.output_of_tangent(one)) for one in described]
+    for gradient, description in results:
+        owner = _private.differentiated_input(description)
+        if isinstance(gradient, fx.Node) and gradient not in sources and owner and owner in inputs:
+            fed = fx_nodes.closure([inputs[owner]], lambda one: one.users)
+            bits = sum(1 << i for i, end in enumerate(ends) if end is None or end in fed)
+            gradient.meta[_CONSTANT_SOURCES] = gradient.meta.get(_CONSTANT_SOURCES, 0) | bits
 
 
 def absent_among(tangents: Sequence[Any]) -> int:
@@ -51,7 +69,7 @@ def offset_sources(module: fx.GraphModule, sources: Mapping[fx.Node, int]) -> se
         sources[node]
         for node in module.graph.nodes
         if node in sources
-        and any(_is_own_term(term, sources) for term in node.args[: _TERMS.get(_name_of(node), 0)])
+        and any(_is_own_term(term, sources) for term in node.args[: _TERMS.get(fx_nodes.op_family(node), 0)])
     }
 
 
@@ -66,9 +84,5 @@ def zeros_for(node: fx.Node, symbols: Mapping[str, int]) -> torch.Tensor:
     return torch.zeros(shape, dtype=value.dtype, device=value.device)
 
 
-def _name_of(node: fx.Node) -> str:
-    return fx_nodes.op_name(node).partition(".")[0]
-
-
 def _is_own_term(term: object, sources: Mapping[fx.Node, int]) -> bool:
-    return term not in sources and _name_of(term) not in _ZEROS if isinstance(term, fx.Node) else term != 0
+    return term not in sources and fx_nodes.op_family(term) not in _ZEROS if isinstance(term, fx.Node) else term != 0
