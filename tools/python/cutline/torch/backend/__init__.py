@@ -100,7 +100,7 @@ class Compiler:
             # PyTorch's own kernels need the wrappers, which turn autocast off and check custom ops.
             code = step.only if step.only and not step.only.calls_pytorch else None
             if code and (plain := _private.PlainStep.being_compiled(joint, self._input_types)):
-                self.direct = direct_call(code, plain)
+                self.direct = direct_call(code, plain, self._input_types)
         return shells.callable_of(module)
 
     def compile_backward(

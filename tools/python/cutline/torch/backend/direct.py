@@ -5,7 +5,7 @@ They cost a few tenths of a millisecond a step once the kernels have flushed the
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -14,18 +14,22 @@ from cutline.torch import _private
 
 from .derivatives import LastBackward, link_to
 from .specialization import Specialization
+from .wiring import gatherer
 
 
-def direct_call(code: Specialization, plain: _private.PlainStep) -> Callable[..., Any]:
-    unsaved = code.unsaved_sources
+def direct_call(code: Specialization, plain: _private.PlainStep, types: Sequence[type]) -> Callable[..., Any]:
+    unsaved = gatherer(code.unsaved_sources)
+    # Dynamo guards on an input's type, and a parameter is a leaf.
+    may_be_inner = [one for one in code.unsaved_sources if not issubclass(types[one], torch.nn.Parameter)]
 
     class CutlineStep(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *args: torch.Tensor) -> tuple[Any, ...]:
             ctx.set_materialize_grads(False)
             # Autograd holds a leaf anyway, so only the others need a link.
-            sources = [args[position] for position in unsaved]
-            ctx.sources = sources if all(one.is_leaf for one in sources) else [link_to(sources)]
+            ctx.sources = unsaved(args)
+            if may_be_inner and not all(args[position].is_leaf for position in may_be_inner):
+                ctx.sources = [link_to(ctx.sources)]
             outputs, saved, ctx.call = code.forward([*args])
             ctx.save_for_backward(*saved)
             return tuple(outputs)

@@ -111,7 +111,9 @@ def _traced_einsum(*args: Any, layout: list[int], copies: bool) -> Any:
     if spelt is None:
         return torch.einsum(*args)
     terms, result = spelt
-    operands = [one.clone() if copies and not (one.is_leaf and one.requires_grad) else one for one in operands]
+    operands = [
+        one.clone() if copies and not (one.is_leaf and one.requires_grad) else one for one in operands
+    ]
     sizes = _sizes_of(terms, operands)
     factors = [_without_broadcasts(term, one, sizes) for term, one in zip(terms, operands, strict=True)]
     stored = "".join(result[dim] for dim in layout)

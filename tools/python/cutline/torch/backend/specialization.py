@@ -24,7 +24,7 @@ from .limits import device_of
 from .planning import plan_joint
 from .settings import Settings
 from .source import Source
-from .wiring import Picker, Wiring
+from .wiring import Gatherer, Picker, Wiring, gatherer
 
 # As SavedSource::Kind numbers them.
 _SAVED_INPUT = 1
@@ -46,8 +46,8 @@ class _Backward(NamedTuple):
     run: Callable[..., list[Any]]
     # What `run` takes after the arguments of every pass.
     more: tuple[Any, ...]
-    tangents: list[Picker]
-    gradients: list[Picker]
+    tangents: Gatherer
+    gradients: Gatherer
 
 
 class Specialization:
@@ -76,11 +76,11 @@ class Specialization:
         results = [node for node, _ in _private.joint_outputs(module.graph)]
         self._gradient_nodes = results[source.num_fwd_outputs :]
         self._input_names = [one.name for one in wiring.early]
-        self._inputs, self._forward_places = wiring.inputs(), wiring.forward_places
-        self._outputs = [*map(wiring.output, results[: source.num_fwd_outputs], joint.outputs)]
-        gradients = [*map(wiring.gradient, self._gradient_nodes, joint.gradients)]
+        self._inputs, self._forward_places = gatherer(wiring.inputs()), wiring.forward_places
+        self._outputs = gatherer([*map(wiring.output, results[: source.num_fwd_outputs], joint.outputs)])
+        gradients = gatherer([*map(wiring.gradient, self._gradient_nodes, joint.gradients)])
         # By the tangents that are absent.
-        self._backwards = {0: _Backward(self._native.backward, (), wiring.tangents(), gradients)}
+        self._backwards = {0: _Backward(self._native.backward, (), gatherer(wiring.tangents()), gradients)}
         self._compiling = threading.Lock()
 
         self._updated = [
@@ -100,11 +100,12 @@ class Specialization:
             else:
                 self._graphs = CudaGraphs(self._gpu)
 
-        first_result = len(self._inputs)
+        first_result = len(wiring.early)
         sources = self._native.saved_sources()
-        self._saved = [index if kind == _SAVED_INPUT else first_result + index for kind, index in sources]
-        self.saved_count = len(self._saved)
-        saved_names = {self._input_names[index] for index in self._saved if index < first_result}
+        saved = [index if kind == _SAVED_INPUT else first_result + index for kind, index in sources]
+        self._saved, self.saved_count = gatherer(saved), len(saved)
+        self._lasting_saved = [position for position, index in enumerate(saved) if index in self._lasting]
+        saved_names = {self._input_names[index] for index in saved if index < first_result}
         # The positions of the inputs that have a gradient and that backward is not given.
         self.unsaved_sources = [
             position
@@ -114,7 +115,7 @@ class Specialization:
 
     def forward(self, args: list[Any]) -> tuple[list[Any], list[torch.Tensor], Call]:
         """The outputs and the saved tensors. Empties `args`."""
-        call, tensors = Call(), [pick(args) for pick in self._inputs]
+        call, tensors = Call(), [*self._inputs(args)]
         args.clear()
         if self._cpu_values:
             self._cpu_values.take_inputs(self._input_names, tensors, call.on_cpu)
@@ -130,10 +131,10 @@ class Specialization:
             results = self._forward(call, [*tensors])
         call.seed = [results.pop()] if self._is_random else []
         tensors += results
-        saved = [tensors[index] for index in self._saved]
+        saved = [*self._saved(tensors)]
         if self._cpu_values:
             self._cpu_values.give_results(self._forward_places, tensors, call.on_cpu)
-        return [pick(tensors) for pick in self._outputs], saved, call
+        return [*self._outputs(tensors)], saved, call
 
     def backward(self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool) -> list[Any]:
         """Empties `saved`. A tangent may be None."""
@@ -148,7 +149,7 @@ class Specialization:
                 for i, one in enumerate(given)
             ]
         code = self._backwards.get(absent) or self._backward_without(absent)
-        tensors = [*saved, *(_private.in_memory(pick(given)) for pick in code.tangents), *call.seed]
+        tensors = [*saved, *map(_private.in_memory, code.tangents(given)), *call.seed]
         saved.clear()
 
         def run(tensors: list[Any]) -> list[Any]:
@@ -156,11 +157,11 @@ class Specialization:
             return self._run(code.run, tensors, seed, call, retain, *code.more)
 
         if self._graphs and call.is_captured:
-            lasting = [position for position, index in enumerate(self._saved) if index in self._lasting]
-            gradients = self._graphs.run((absent, retain), run, tensors, kind="backward", lasting=lasting)
+            key, lasting = (absent, retain), self._lasting_saved
+            gradients = self._graphs.run(key, run, tensors, kind="backward", lasting=lasting)
         else:
             gradients = run(tensors)
-        return [pick(gradients) for pick in code.gradients]
+        return [*code.gradients(gradients)]
 
     @functools.cached_property
     def _offset_sources(self) -> set[int]:
@@ -195,7 +196,9 @@ class Specialization:
                 for node, owner in zip(self._gradient_nodes, joint.gradients, strict=True)
             ]
             more = self._load(program), positions
-            code = _Backward(self._native.backward_in_part, more, wiring.tangents(), gradients)
+            code = _Backward(
+                self._native.backward_in_part, more, gatherer(wiring.tangents()), gatherer(gradients)
+            )
             return self._backwards.setdefault(absent, code)
 
     def _run(

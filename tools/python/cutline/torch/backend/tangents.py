@@ -85,4 +85,8 @@ def zeros_for(node: fx.Node, symbols: Mapping[str, int]) -> torch.Tensor:
 
 
 def _is_own_term(term: object, sources: Mapping[fx.Node, int]) -> bool:
-    return term not in sources and fx_nodes.op_family(term) not in _ZEROS if isinstance(term, fx.Node) else term != 0
+    return (
+        term not in sources and fx_nodes.op_family(term) not in _ZEROS
+        if isinstance(term, fx.Node)
+        else term != 0
+    )

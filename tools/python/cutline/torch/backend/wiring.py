@@ -19,7 +19,21 @@ from .planning import carrier_of, example_node
 from .tangents import tangent_nodes
 
 # Takes one item from a list, or makes it.
-Picker = Callable[[Sequence[Any]], Any]
+# A place in a list, or what makes a value of the list.
+Picker = int | Callable[[Sequence[Any]], Any]
+Gatherer = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def gatherer(pickers: Sequence[Picker]) -> Gatherer:
+    """In one call where it can be, since a small step's time is mostly Python's."""
+    if len(pickers) > 1 and all(isinstance(one, int) for one in pickers):
+        return operator.itemgetter(*pickers)
+    calls = [*map(_as_call, pickers)]
+    return lambda values: [call(values) for call in calls]
+
+
+def _as_call(picker: Picker) -> Callable[[Sequence[Any]], Any]:
+    return operator.itemgetter(picker) if isinstance(picker, int) else picker
 
 
 class Wiring:
@@ -60,7 +74,7 @@ class Wiring:
         offset -= layout_of(fx_nodes.value_of(base_of(example_node(self.joint, name))), self.symbols).offset
 
         def view(tensors: Sequence[Any]) -> Any:
-            tensor = whole(tensors)
+            tensor = _as_call(whole)(tensors)
             # Autograd forbids changes to a view that it knows a custom function to have made.
             return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
 
@@ -88,14 +102,12 @@ class Wiring:
             return lambda _: example
         place = places[node]
         if isinstance(example, torch.Tensor) and 0 not in wanted.tensor.shape:
-            return operator.itemgetter(place)
+            return place
         return lambda args: as_tensor(args[place])
 
     def _restored(self, place: int, example: Any) -> Picker:
         boundary = Boundary(example, self.device)
-        return (
-            (lambda tensors: boundary(tensors[place])) if boundary.is_needed else operator.itemgetter(place)
-        )
+        return (lambda tensors: boundary(tensors[place])) if boundary.is_needed else place
 
     def _constant(self, result: Any) -> Picker:
         value = _private.hint(
