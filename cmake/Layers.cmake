@@ -1,11 +1,11 @@
-# Gives TARGET, and whatever links it, the headers of one top-level folder as "cutline/FOLDER/...".
-# The source root is on no include path, so an include that points the wrong way does not compile.
-function(cutline_expose_headers target folder)
-  set(root ${PROJECT_BINARY_DIR}/include/${folder})
-  file(MAKE_DIRECTORY ${root}/cutline)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${root}/cutline/${folder} SYMBOLIC)
-  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
-endfunction()
+# Includes are paths from the source root. The build fails if one points the wrong way: see CheckIncludes.cmake.
+include_directories(${PROJECT_SOURCE_DIR})
+file(GLOB_RECURSE layered_files CONFIGURE_DEPENDS runtime/*.h runtime/*.cpp compiler/*.h compiler/*.cpp passes/*.h passes/*.cpp)
+set(check ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
+add_custom_command(OUTPUT includes.checked DEPENDS ${check} ${layered_files} COMMENT "Checking includes"
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${check}
+                   COMMAND ${CMAKE_COMMAND} -E touch includes.checked)
+add_custom_target(check_includes DEPENDS includes.checked)
 
 # Sets VARIABLE to the C++ sources under the given folders.
 function(cutline_sources variable)

@@ -1,6 +1,5 @@
 cutline_sources(sources ir format aten)
 add_library(cutline_compiler STATIC ${sources})
-cutline_expose_headers(cutline_compiler compiler)
 target_link_libraries(cutline_compiler PUBLIC cutline_runtime PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(codegen)

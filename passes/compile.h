@@ -6,12 +6,13 @@
 #include <span>
 #include <string>
 
-#include "cutline/passes/step_plan.h"
+#include "passes/fuse/step_plan.h"
 
 namespace cutline {
 
 struct CompileOptions {
-  Target target = Target::Cpu;
+  // That of the plan, or fusion would not come out as it was planned.
+  Hardware hardware;
   // "sm_90" or "x86-64-v3". Empty means sm_80, which newer GPUs also run, or the host's best level.
   std::string arch;
   // Where compiled kernels are kept between runs. Empty means no cache.

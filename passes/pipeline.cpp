@@ -1,34 +1,26 @@
-#include "cutline/passes/pipeline.h"
+#include "passes/pipeline.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/format/trace.h"
-#include "cutline/compiler/ir/text.h"
-#include "cutline/compiler/ir/verify.h"
-#include "cutline/passes/attention.h"
-#include "cutline/passes/autodiff.h"
-#include "cutline/passes/chunk.h"
-#include "cutline/passes/contractions.h"
-#include "cutline/passes/legalize.h"
-#include "cutline/passes/partition/marked_constants.h"
-#include "cutline/passes/partition/partitioner.h"
-#include "cutline/passes/rewrites.h"
-#include "cutline/passes/rewrites/volatile_tensors.h"
-#include "cutline/passes/simplify.h"
-#include "cutline/runtime/error.h"
+#include "compiler/aten/lower.h"
+#include "compiler/format/trace.h"
+#include "compiler/ir/text.h"
+#include "compiler/ir/verify.h"
+#include "passes/legalize/legalize.h"
+#include "passes/rewrite/attention/attention.h"
+#include "passes/rewrite/autodiff/autodiff.h"
+#include "passes/rewrite/chunk/chunk.h"
+#include "passes/rewrite/contractions/contractions.h"
+#include "passes/rewrite/copies/marked_constants.h"
+#include "passes/rewrite/copies/volatile_tensors.h"
+#include "passes/rewrite/for_cut/for_cut.h"
+#include "passes/rewrite/simplify/simplify.h"
+#include "passes/search/frontier.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
-
-std::string to_text(const Graph& graph, const Schedule& schedule) {
-  std::string text = "forward\n";
-  for (const NodeId id : schedule.forward) text += "  " + to_text(graph, graph.nodes[id]) + "\n";
-  text += "backward\n";
-  for (const NodeId id : schedule.backward) text += "  " + to_text(graph, graph.nodes[id]) + "\n";
-  return text;
-}
 
 // Totals over a schedule, which may run a node several times, must fit in 64 bits.
 void check_totals(const Graph& graph) {
@@ -41,17 +33,23 @@ void check_totals(const Graph& graph) {
     throw UserError("the step's matrix work is {:.1e} FLOPs or more, and the limit is 2^58", flops);
 }
 
-// Everything before legalisation. A batch keeps all its members' temporaries alive at once, so where memory
-// counts, the step is also offered without batches.
-std::vector<StepForm> rewritten_forms(const Trace& trace, const CutOptions& options, bool memory_counts) {
+// One graph on its way to the search.
+struct Draft {
+  Graph graph;
+  ContractionNotes contractions;
+};
+
+// A batch keeps all its members' temporaries alive at once, so where memory counts, the step is also offered
+// without batches.
+std::vector<Draft> rewrite(const Trace& trace, const CutOptions& options, bool memory_counts) {
   check_options(options);
-  const auto checked = [&](std::string_view pass, Graph result) {
-    verify(result, pass);
-    if (options.dump) options.dump(pass, to_text(result));
+  const auto checked = [&](std::string_view stage, Graph result) {
+    verify(result, stage);
+    if (options.dump) options.dump(stage, to_text(result));
     return result;
   };
 
-  std::vector<StepForm> forms(1);
+  std::vector<Draft> drafts(1);
   Graph graph = checked("lower", lower(trace));
   if (!graph.differentiate.empty()) graph = checked("differentiate", differentiate(graph));
   check_totals(graph);
@@ -59,22 +57,40 @@ std::vector<StepForm> rewritten_forms(const Trace& trace, const CutOptions& opti
     const Device device = device_of(options);
     graph = checked("simplify", simplify(graph));
     graph =
-        checked("contractions", choose_contraction_forms(std::move(graph), device, forms[0].contractions));
-    ContractionNotes notes = forms[0].contractions;
+        checked("contractions", choose_contraction_forms(std::move(graph), device, drafts[0].contractions));
+    ContractionNotes notes = drafts[0].contractions;
     if (std::optional<Graph> batched = batch_contractions(graph, device, notes))
-      forms.insert(forms.begin(), {checked("batch", std::move(*batched)), std::move(notes)});
+      drafts.insert(drafts.begin(), {checked("batch", std::move(*batched)), std::move(notes)});
   } else if (has_marked_constants(graph)) {
     graph = checked("constants", store_marked_constants(graph));
   }
-  forms.back().graph = std::move(graph);
-  if (!memory_counts) forms.resize(1);
-  for (StepForm& form : forms) {
-    if (options.rewrites()) form.graph = checked("rewrite", rewrite_for_cut(form.graph));
-    form.graph = checked("attention", expand_attention(form.graph, target_of(options)));
+  drafts.back().graph = std::move(graph);
+  if (!memory_counts) drafts.resize(1);
+  for (Draft& draft : drafts) {
+    if (options.rewrites()) draft.graph = checked("rewrite", rewrite_for_cut(draft.graph));
+    draft.graph = checked("attention", expand_attention(draft.graph, target_of(options)));
     if (!trace.volatile_inputs.empty())
-      form.graph = checked("copies", read_through_copies(form.graph, trace.volatile_inputs));
+      draft.graph = checked("copies", read_through_copies(draft.graph, trace.volatile_inputs));
   }
-  return forms;
+  return drafts;
+}
+
+// Chunking proposes further forms. The frontier then takes each that a budget could pick through the stages
+// "legalize" and "schedule": the cut, the order of the nodes, fusion and the placing of buffers.
+Frontier search(std::vector<Draft> drafts, const CutOptions& options, ChunkGoal goal, const Trace& trace) {
+  std::vector<Proposal> proposals;
+  for (Draft& draft : drafts) {
+    proposals.push_back({.graph = std::make_shared<const Graph>(std::move(draft.graph)),
+                         .contractions = std::move(draft.contractions)});
+    if (options.chunk && options.rewrites()) propose_chunking(proposals.back(), goal);
+  }
+  return {std::move(proposals), options, device_of(options), &trace};
+}
+
+template <typename Result>
+Result or_throw(std::variant<Result, Refusal> outcome) {
+  if (const auto* refusal = std::get_if<Refusal>(&outcome)) throw BudgetError("{}", refusal->message);
+  return std::get<Result>(std::move(outcome));
 }
 
 // Adds the names of the volatile outputs that the plan saves, and says whether any was new.
@@ -90,26 +106,88 @@ bool note_saved_outputs(const Plan& plan, const Trace& trace, std::vector<std::s
   return names.size() > before;
 }
 
+Hardware hardware_of(const CutOptions& options) { return {target_of(options), device_of(options)}; }
+
+struct Stage {
+  std::string_view name;
+  Graph (*run)(Graph graph, const CutOptions& options);
+};
+
+// Those that map a graph to a graph, each by itself.
+constexpr Stage kStages[] = {
+    {"differentiate",
+     [](Graph graph, const CutOptions&) {
+       return graph.differentiate.empty() ? std::move(graph) : differentiate(graph);
+     }},
+    {"simplify", [](Graph graph, const CutOptions&) { return simplify(graph); }},
+    {"contractions",
+     [](Graph graph, const CutOptions& options) {
+       ContractionNotes notes;
+       return choose_contraction_forms(std::move(graph), device_of(options), notes);
+     }},
+    {"batch",
+     [](Graph graph, const CutOptions& options) {
+       ContractionNotes notes;
+       return batch_contractions(graph, device_of(options), notes).value_or(std::move(graph));
+     }},
+    {"constants", [](Graph graph, const CutOptions&) { return store_marked_constants(graph); }},
+    {"rewrite", [](Graph graph, const CutOptions&) { return rewrite_for_cut(graph); }},
+    {"attention",
+     [](Graph graph, const CutOptions& options) { return expand_attention(graph, target_of(options)); }},
+    {"chunk",
+     [](Graph graph, const CutOptions&) {
+       Proposal proposal{std::make_shared<const Graph>(std::move(graph))};
+       propose_chunking(proposal, ChunkGoal::Peak);
+       const auto first = proposal.families.empty() ? nullptr : proposal.families[0].at(0).write();
+       return *(first ? first : proposal.graph);
+     }},
+    {"legalize",
+     [](Graph graph, const CutOptions& options) { return legalize(graph, hardware_of(options)); }},
+};
+
+Graph run_stage(std::string_view name, Graph graph, const CutOptions& options) {
+  const Stage* stage = std::ranges::find(kStages, name, &Stage::name);
+  if (stage == std::end(kStages)) {
+    std::string names;
+    for (const Stage& each : kStages) names += fmt::format("{}, ", each.name);
+    throw UserError("there is no pass '{}'; the passes are {}and schedule", name, names);
+  }
+  graph = stage->run(std::move(graph), options);
+  verify(graph, name);
+  return graph;
+}
+
 }  // namespace
 
 Plan plan_step(const Trace& trace, const CutOptions& options) {
-  const bool has_budget = options.peak_memory || options.saved_bytes;
-  const std::vector<StepForm> forms = rewritten_forms(trace, options, has_budget);
-  // Chunks, legalises and cuts.
-  Plan plan = plan_with_chunking(forms, device_of(options), options, &trace);
+  const ChunkGoal goal = options.peak_memory   ? ChunkGoal::Peak
+                         : options.saved_bytes ? ChunkGoal::SavedBytes
+                                               : ChunkGoal::Speed;
+  std::vector<Draft> drafts = rewrite(trace, options, /*memory_counts=*/goal != ChunkGoal::Speed);
+  const auto pick = [&](std::vector<Draft> given) {
+    return or_throw(search(std::move(given), options, goal, trace).pick(options.peak_memory));
+  };
+  Plan plan = pick(trace.volatile_outputs.empty() ? std::exchange(drafts, {}) : drafts);
   // A copy may cost a kernel and memory, so only an output that a plan has been seen to save gets one.
   for (std::vector<std::string> outputs; note_saved_outputs(plan, trace, outputs);) {
-    std::vector<StepForm> guarded = forms;
-    for (StepForm& form : guarded) copy_outputs(form.graph, outputs);
-    plan = plan_with_chunking(guarded, device_of(options), options, &trace);
+    std::vector<Draft> guarded = drafts;
+    for (Draft& draft : guarded) copy_outputs(draft.graph, outputs);
+    plan = pick(std::move(guarded));
   }
-  plan.options = options;
-  plan.options.dump = nullptr;
   if (options.dump) {
     options.dump("legalize", to_text(plan.graph));
     options.dump("schedule", to_text(plan.graph, plan.schedule));
   }
   return plan;
+}
+
+Frontier search_step(const Trace& trace, const CutOptions& options) {
+  std::vector<Draft> drafts = rewrite(trace, options, /*memory_counts=*/true);
+  // Some pick may save any of them.
+  if (!trace.volatile_outputs.empty()) {
+    for (Draft& draft : drafts) copy_outputs(draft.graph, trace.volatile_outputs);
+  }
+  return search(std::move(drafts), options, ChunkGoal::Peak, trace);
 }
 
 std::vector<Totals> step_frontier(const Trace& trace, const CutOptions& options) {
@@ -120,34 +198,38 @@ std::vector<Totals> step_frontier(const Trace& trace, const CutOptions& options)
 }
 
 std::vector<FrontierPoint> step_frontier_points(const Trace& trace, const CutOptions& options) {
-  return frontier_with_chunking(rewritten_forms(trace, options, /*memory_counts=*/true), device_of(options),
-                                options, &trace);
+  return or_throw(search_step(trace, options).points());
 }
 
 Graph prepare_graph(const Trace& trace, const CutOptions& options) {
-  Graph graph =
-      legalize(rewritten_forms(trace, options, /*memory_counts=*/false)[0].graph, target_of(options));
-  verify(graph, "legalize");
-  if (options.dump) options.dump("legalize", to_text(graph));
-  return graph;
+  return run_stage("legalize", std::move(rewrite(trace, options, /*memory_counts=*/false)[0].graph), options);
 }
 
-Plan plan_graph(Graph graph, const CutOptions& options, const Trace* trace) {
+Plan plan_graph(Graph graph, const CutOptions& options) {
   check_options(options);
-  Plan plan;
-  plan.target = target_of(options);
-  plan.device = device_of(options);
-  plan.options = options;
-  plan.options.dump = nullptr;
-  {
-    const Partitioner partitioner(graph, plan.target, plan.device, plan.options, trace);
-    static_cast<Choice&>(plan) = partitioner.choose();
-    plan.saving_everything = partitioner.saving_everything().totals;
-    if (const std::optional<Choice> usual = partitioner.default_cut()) plan.default_cut = usual->totals;
-  }
-  plan.graph = std::move(graph);
-  if (options.dump) options.dump("schedule", to_text(plan.graph, plan.schedule));
+  Plan plan{{}, std::move(graph), target_of(options), device_of(options), options};
+  Partitioner partitioner(plan.graph, plan.hardware(), plan.device, options);
+  if (const std::optional<std::string> conflict = partitioner.conflict()) throw UserError("{}", *conflict);
+  static_cast<Choice&>(plan) = partitioner.pick(options.peak_memory);
+  if (!fits(plan.totals, options.peak_memory, options.saved_bytes))
+    throw BudgetError("{}", refusal_of(partitioner.problem(), options, plan).message);
+  plan.saving_everything = partitioner.saving_everything().totals;
   return plan;
+}
+
+void run_stages(GraphText& text, std::span<const std::string> names, const CutOptions& options) {
+  check_totals(text.graph);
+  for (size_t i = 0; i < names.size(); ++i) {
+    text.schedule.reset();
+    if (names[i] != "schedule") {
+      text.graph = run_stage(names[i], std::move(text.graph), options);
+      continue;
+    }
+    // Text does not say whether it is legal, and for which target.
+    if (i == 0 || names[i - 1] != "legalize")
+      text.graph = run_stage("legalize", std::move(text.graph), options);
+    text.schedule = plan_graph(text.graph, options).schedule;
+  }
 }
 
 Device device_of(const CutOptions& options) {

@@ -1,7 +1,7 @@
 cutline_sources(sources .)
 list(FILTER sources EXCLUDE REGEX "/standalone/[^/]*$")
 add_library(cutline_runtime STATIC ${sources})
-cutline_expose_headers(cutline_runtime runtime)
+add_dependencies(cutline_runtime check_includes)
 target_link_libraries(cutline_runtime PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json cuda_headers
                                                               ${CMAKE_DL_LIBS})
 

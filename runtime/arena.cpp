@@ -1,9 +1,9 @@
-#include "cutline/runtime/arena.h"
+#include "runtime/arena.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/bundle.h"
+#include "runtime/bundle.h"
 
 #include <cerrno>
 #include <cstdio>
@@ -6,10 +6,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/manifest.h"
-#include "cutline/runtime/verify_program.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/manifest.h"
+#include "runtime/verify_program.h"
 
 namespace cutline {
 namespace {
@@ -38,16 +38,16 @@ std::string manifest_head(const fs::path& directory) {
 }
 
 // A directory beside the bundle's, removed with all that is in it unless it has been renamed.
-class Staging {
+class DraftDirectory {
  public:
-  explicit Staging(const fs::path& bundle) : path_(temporary_beside(bundle)) {
+  explicit DraftDirectory(const fs::path& bundle) : path_(temporary_beside(bundle)) {
     std::error_code error;
     fs::create_directories(path_, error);
     if (error) fail_on_file("write", bundle, error.value());
   }
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging() {
+  DraftDirectory(const DraftDirectory&) = delete;
+  DraftDirectory& operator=(const DraftDirectory&) = delete;
+  ~DraftDirectory() {
     std::error_code ignored;
     fs::remove_all(path_, ignored);
   }
@@ -119,18 +119,18 @@ void save_bundle(const Program& program, const fs::path& directory, std::string_
     fail_internally(fmt::format("the program is malformed: {}", *flaw));
   check_bundle_destination(directory);
   const fs::path bundle = resolved(directory);
-  const Staging staging(bundle);
+  const DraftDirectory draft(bundle);
   const auto store = [&](const std::string& file, std::string_view bytes) {
-    write_file(staging.path() / file, bytes);
+    write_file(draft.path() / file, bytes);
   };
   if (!graph_text.empty()) store(kBundleGraphFile, graph_text);
   store(kManifestFile, write_manifest(program, store));
 
   // This succeeds if there is no directory, or an empty one.
-  if (::rename(staging.path().c_str(), bundle.c_str()) == 0) return;
+  if (::rename(draft.path().c_str(), bundle.c_str()) == 0) return;
   if (errno != ENOTEMPTY && errno != EEXIST) fail_on_file("write", directory, errno);
-  keep_added_files(bundle, staging.path());
-  exchange(staging.path(), bundle);
+  keep_added_files(bundle, draft.path());
+  exchange(draft.path(), bundle);
 }
 
 Program load_bundle(const fs::path& directory) {

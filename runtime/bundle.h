@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 namespace cutline {
 

@@ -1,10 +1,10 @@
-#include "cutline/runtime/dtype.h"
+#include "runtime/dtype.h"
 
 #include <array>
 #include <bit>
 #include <cmath>
 
-#include "cutline/runtime/half_arrays.h"
+#include "runtime/half_arrays.h"
 
 namespace cutline {
 namespace {

@@ -1,4 +1,4 @@
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 

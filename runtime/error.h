@@ -22,6 +22,18 @@ class UserError : public Error {
   using Error::Error;
 };
 
+// One call of the user's graph cannot be lowered as it stands. A framework may then run that call itself.
+class LoweringError : public UserError {
+ public:
+  LoweringError(const std::string& node, std::string_view message) : UserError("{}", message), node_(node) {}
+
+  const char* node() const { return node_.what(); }
+
+ private:
+  // Which copies without throwing.
+  std::runtime_error node_;
+};
+
 // No plan fits the memory budget. The message gives the smallest one found.
 class BudgetError : public Error {
   using Error::Error;

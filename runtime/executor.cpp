@@ -1,10 +1,10 @@
-#include "cutline/runtime/executor.h"
+#include "runtime/executor.h"
 
 #include <algorithm>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/kernels.h"
-#include "cutline/runtime/verify_program.h"
+#include "runtime/error.h"
+#include "runtime/kernels.h"
+#include "runtime/verify_program.h"
 
 namespace cutline {
 namespace {
@@ -64,66 +64,66 @@ class Walker {
     return result;
   }
 
-  void operator()(const step::Allocate& step) {
-    hold(step.buffer, host_.allocate_buffer(step.buffer, program_.buffer_bytes[step.buffer]));
+  void operator()(const action::Allocate& it) {
+    hold(it.buffer, host_.allocate_buffer(it.buffer, program_.buffer_bytes[it.buffer]));
   }
 
-  void operator()(const step::Free& step) {
-    buffers_[step.buffer].reset();
-    live_bytes_ -= program_.buffer_bytes[step.buffer];
+  void operator()(const action::Free& it) {
+    buffers_[it.buffer].reset();
+    live_bytes_ -= program_.buffer_bytes[it.buffer];
   }
 
-  void operator()(const step::Launch& step) {
+  void operator()(const action::Launch& it) {
     arguments_.clear();
-    for (const Address& address : step.arguments) arguments_.push_back(resolve(address));
-    launcher_->launch(step, arguments_);
+    for (const Address& address : it.arguments) arguments_.push_back(resolve(address));
+    launcher_->launch(it, arguments_);
   }
 
-  void operator()(const step::Matmul& step) {
+  void operator()(const action::Matmul& it) {
     const auto matrix = [&](const TensorRef& tensor) {
       return MatmulCall::Matrix{*matrix_layout_of(tensor), resolve(tensor.address)};
     };
-    MatmulCall call{.size = size_of(step),
-                    .result_type = step.result.type.dtype,
-                    .lhs = matrix(step.lhs),
-                    .rhs = matrix(step.rhs),
-                    .result = matrix(step.result),
-                    .bias = step.bias ? resolve(*step.bias) : nullptr,
-                    .accumulate = step.accumulate};
-    if (step.workspace) {
+    MatmulCall call{.size = size_of(it),
+                    .result_type = it.result.type.dtype,
+                    .lhs = matrix(it.lhs),
+                    .rhs = matrix(it.rhs),
+                    .result = matrix(it.result),
+                    .bias = it.bias ? resolve(*it.bias) : nullptr,
+                    .accumulate = it.accumulate};
+    if (it.workspace) {
       // What lies past the planned size may belong to something else.
-      const int64_t room = program_.buffer_bytes[step.workspace->buffer] - offset_of(*step.workspace);
+      const int64_t room = program_.buffer_bytes[it.workspace->buffer] - offset_of(*it.workspace);
       const int64_t bytes = std::min(room, matmul_workspace_bytes(program_.target, call.size));
-      call.workspace = {resolve(*step.workspace), static_cast<size_t>(bytes)};
+      call.workspace = {resolve(*it.workspace), static_cast<size_t>(bytes)};
     }
     host_.matmul(call);
   }
 
-  void operator()(const step::External& step) {
+  void operator()(const action::External& it) {
     std::vector<Memory> operands;
-    for (const TensorRef& operand : step.operands) {
+    for (const TensorRef& operand : it.operands) {
       const Address& address = operand.address;
       operands.push_back(address.buffer < 0 ? nullptr : Memory(buffers_[address.buffer], resolve(address)));
     }
-    std::vector<Memory> results = host_.external(step, operands);
-    if (results.size() != step.results.size()) {
-      throw SystemError("the host gave {} results for node '{}', which has {}", results.size(), step.node,
-                        step.results.size());
+    std::vector<Memory> results = host_.external(it, operands);
+    if (results.size() != it.results.size()) {
+      throw SystemError("the host gave {} results for node '{}', which has {}", results.size(), it.node,
+                        it.results.size());
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      const BufferId buffer = step.results[i].address.buffer;
+      const BufferId buffer = it.results[i].address.buffer;
       if (buffer >= 0) hold(buffer, std::move(results[i]));
     }
   }
 
-  void operator()(const step::Loop& step) {
-    for (trips_.push_back(0); trips_.back() < step.trips; ++trips_.back()) walk(step.body);
+  void operator()(const action::Loop& it) {
+    for (trips_.push_back(0); trips_.back() < it.trips; ++trips_.back()) walk(it.body);
     trips_.pop_back();
   }
 
  private:
-  void walk(const std::vector<Step>& steps) {
-    for (const Step& step : steps) std::visit(*this, step.action);
+  void walk(const std::vector<Action>& actions) {
+    for (const Action& it : actions) std::visit(*this, it.what);
   }
 
   void hold(BufferId buffer, Memory memory) {

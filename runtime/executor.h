@@ -1,7 +1,7 @@
 // Runs a program's passes, on either target, with what a Host provides.
 #pragma once
 
-#include "cutline/runtime/host.h"
+#include "runtime/host.h"
 
 namespace cutline {
 

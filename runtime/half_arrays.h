@@ -2,7 +2,7 @@
 // of the functions in dtype.h, beside which these are defined so that they can be inlined.
 #pragma once
 
-#include "cutline/runtime/dtype.h"
+#include "runtime/dtype.h"
 
 namespace cutline {
 

@@ -1,8 +1,8 @@
-#include "cutline/runtime/host.h"
+#include "runtime/host.h"
 
 #include <sys/mman.h>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 
@@ -31,7 +31,7 @@ void Host::parallel_for(int64_t count, int64_t /*grain*/, const std::function<vo
   body(0, count);
 }
 
-std::vector<Memory> Host::external(const step::External& call, std::span<const Memory> /*operands*/) {
+std::vector<Memory> Host::external(const action::External& call, std::span<const Memory> /*operands*/) {
   throw UserError("node '{}' calls '{}', which only a framework's own kernels can run", call.node, call.op);
 }
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 namespace cutline {
 
@@ -29,7 +29,7 @@ struct MatrixLayout {
 // The layout of a [batch, rows, columns] tensor, if BLAS can describe it.
 std::optional<MatrixLayout> matrix_layout_of(const TensorRef& tensor);
 
-// A step::Matmul with its addresses worked out. The result is never transposed.
+// An action::Matmul with its addresses worked out. The result is never transposed.
 struct MatmulCall {
   struct Matrix : MatrixLayout {
     std::byte* data = nullptr;
@@ -66,7 +66,7 @@ class Host {
 
   // `operands` point at their first elements. Returns one buffer for each of the call's results, null where
   // it is not wanted. By default a UserError that names the op.
-  virtual std::vector<Memory> external(const step::External& call, std::span<const Memory> operands);
+  virtual std::vector<Memory> external(const action::External& call, std::span<const Memory> operands);
 
   // CUDA. The CUstream for all work; null is the default stream.
   virtual void* stream() { return nullptr; }

@@ -1,12 +1,12 @@
-#include "cutline/runtime/kernel_cache.h"
+#include "runtime/kernel_cache.h"
 
 #include <cstdlib>
 
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
 
 namespace cutline {
 namespace {

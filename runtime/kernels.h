@@ -1,7 +1,7 @@
 // A program's kernels, loaded and ready to launch. This is all that differs between the targets' executors.
 #pragma once
 
-#include "cutline/runtime/host.h"
+#include "runtime/host.h"
 
 namespace cutline {
 
@@ -9,7 +9,7 @@ namespace cutline {
 class Launcher {
  public:
   virtual ~Launcher() = default;
-  virtual void launch(const step::Launch& launch, std::span<void* const> arguments) = 0;
+  virtual void launch(const action::Launch& launch, std::span<void* const> arguments) = 0;
   // Waits for everything launched so far, and returns Control::fault.
   virtual uint64_t read_fault() = 0;
 };

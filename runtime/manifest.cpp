@@ -1,4 +1,4 @@
-#include "cutline/runtime/manifest.h"
+#include "runtime/manifest.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,9 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/verify_program.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/verify_program.h"
 
 namespace cutline {
 namespace {
@@ -17,9 +17,6 @@ namespace {
 using Json = nlohmann::json;
 
 // The format's keys, listed once for both reading and writing. `field` is given each key and its member.
-
-// A key that a bundle may lack. Its member then keeps its default.
-constexpr bool kOptional = true;
 
 void describe(Address& it, auto field) {
   field("buffer", it.buffer);
@@ -34,17 +31,17 @@ void describe(TensorRef& it, auto field) {
   field("strides", it.strides);
 }
 
-void describe(step::Allocate& it, auto field) { field("buffer", it.buffer); }
+void describe(action::Allocate& it, auto field) { field("buffer", it.buffer); }
 
-void describe(step::Free& it, auto field) { field("buffer", it.buffer); }
+void describe(action::Free& it, auto field) { field("buffer", it.buffer); }
 
-void describe(step::Launch& it, auto field) {
+void describe(action::Launch& it, auto field) {
   field("kernel", it.kernel);
   field("arguments", it.arguments);
   field("scalars", it.scalars);
 }
 
-void describe(step::Matmul& it, auto field) {
+void describe(action::Matmul& it, auto field) {
   field("lhs", it.lhs);
   field("rhs", it.rhs);
   field("result", it.result);
@@ -53,20 +50,20 @@ void describe(step::Matmul& it, auto field) {
   field("workspace", it.workspace);
 }
 
-void describe(step::External& it, auto field) {
+void describe(action::External& it, auto field) {
   field("node", it.node);
   field("op", it.op);
   field("operands", it.operands);
   field("results", it.results);
 }
 
-void describe(step::Loop& it, auto field) {
+void describe(action::Loop& it, auto field) {
   field("trips", it.trips);
   field("body", it.body);
 }
 
-// In the order of Step's alternatives.
-constexpr auto kStepNames =
+// In the order of Action's alternatives.
+constexpr auto kActionNames =
     std::to_array<std::string_view>({"allocate", "free", "launch", "matmul", "external", "loop"});
 
 void describe(KernelCode& it, auto field) {
@@ -75,13 +72,13 @@ void describe(KernelCode& it, auto field) {
   field("task_elements", it.task_elements);
   field("grid", it.grid);
   field("block", it.block);
-  field("shared_bytes", it.shared_bytes, kOptional);
+  field("shared_bytes", it.shared_bytes);
 }
 
 void describe(IndexCheck& it, auto field) {
   field("node", it.node);
   field("size", it.size);
-  field("cause", it.cause, kOptional);
+  field("cause", it.cause);
 }
 
 void describe(Input& it, auto field) {
@@ -139,15 +136,14 @@ Json encode(const T& value) {
     Json list = Json::array();
     for (const auto& item : value) list.push_back(encode(item));
     return list;
-  } else if constexpr (std::is_same_v<T, Step>) {
-    Json object = std::visit([](const auto& action) { return encode(action); }, value.action);
-    object["step"] = kStepNames[value.action.index()];
+  } else if constexpr (std::is_same_v<T, Action>) {
+    Json object = std::visit([](const auto& action) { return encode(action); }, value.what);
+    object["action"] = kActionNames[value.what.index()];
     return object;
   } else {
     Json object = Json::object();
-    describe(const_cast<T&>(value), [&](const char* key, const auto& member, bool /*optional*/ = false) {
-      object[key] = encode(member);
-    });
+    describe(const_cast<T&>(value),
+             [&](const char* key, const auto& member) { object[key] = encode(member); });
     return object;
   }
 }
@@ -173,8 +169,8 @@ size_t index_among(const auto& names, const Json& json, std::string_view key) {
 }
 
 template <size_t... Indices>
-void choose_action(Step& step, size_t index, std::index_sequence<Indices...>) {
-  ((index == Indices ? static_cast<void>(step.action.emplace<Indices>()) : void()), ...);
+void choose_action(Action& action, size_t index, std::index_sequence<Indices...>) {
+  ((index == Indices ? static_cast<void>(action.what.emplace<Indices>()) : void()), ...);
 }
 
 // `key` names the value in messages.
@@ -205,14 +201,12 @@ void decode(const Json& json, std::string_view key, T& value) {
     if constexpr (requires { value.resize(0); }) value.resize(json.size());
     expect(json.is_array() && json.size() == value.size(), key);
     for (size_t i = 0; i < value.size(); ++i) decode(json[i], key, value[i]);
-  } else if constexpr (std::is_same_v<T, Step>) {
-    choose_action(value, index_among(kStepNames, member_of(json, "step"), "step"),
-                  std::make_index_sequence<kStepNames.size()>());
-    std::visit([&](auto& action) { decode(json, key, action); }, value.action);
+  } else if constexpr (std::is_same_v<T, Action>) {
+    choose_action(value, index_among(kActionNames, member_of(json, "action"), "action"),
+                  std::make_index_sequence<kActionNames.size()>());
+    std::visit([&](auto& action) { decode(json, key, action); }, value.what);
   } else {
-    describe(value, [&](const char* name, auto& member, bool optional = false) {
-      if (!optional || json.contains(name)) decode(member_of(json, name), name, member);
-    });
+    describe(value, [&](const char* name, auto& member) { decode(member_of(json, name), name, member); });
   }
 }
 
@@ -245,17 +239,41 @@ void for_each_file(auto& program, auto visit) {
   }
 }
 
-void check_format(const Json& manifest) {
+// NOLINTNEXTLINE(misc-no-recursion): the nesting has been checked.
+void rename_step_keys(Json& actions) {
+  for (Json& action : actions) {
+    if (!action.contains("step")) continue;
+    action["action"] = std::move(action["step"]);
+    action.erase("step");
+    if (action.contains("body")) rename_step_keys(action["body"]);
+  }
+}
+
+// What is malformed is left for decoding to name.
+void migrate_from_version_1(Json& program) {
+  const auto add_default = [&](const char* list, const char* key, const Json& value) {
+    for (Json& item : program[list]) {
+      if (item.is_object()) item.emplace(key, value);
+    }
+  };
+  expect(program.is_object(), "program");
+  add_default("kernels", "shared_bytes", 0);
+  add_default("checks", "cause", "");
+  for (const char* pass : {"forward", "backward"}) rename_step_keys(program[pass]);
+}
+
+int version_of(const Json& manifest) {
   if (!manifest.is_object()) throw UserError("the manifest is damaged: it is not a JSON object");
   check_nesting(manifest);
   if (manifest.value("format", Json()) != kBundleFormat)
     throw UserError("the manifest is not a Cutline bundle's");
   int version = 0;
   decode(member_of(manifest, "version"), "version", version);
-  if (version != kBundleFormatVersion) {
-    throw UserError("it has format version {}, and this Cutline reads version {}; compile the graph again",
+  if (version < 1 || version > kBundleFormatVersion) {
+    throw UserError("it has format version {}, and this Cutline reads 1 to {}; compile the graph again",
                     version, kBundleFormatVersion);
   }
+  return version;
 }
 
 }  // namespace
@@ -275,14 +293,16 @@ std::string write_manifest(const Program& program,
 Program parse_manifest(std::string_view text,
                        const std::function<std::string(const std::string& file)>& fetch) {
   const Json manifest = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  check_format(manifest);
+  const int version = version_of(manifest);
   const auto check_sum = [&](const std::string& part, std::string_view bytes) {
     if (member_of(member_of(manifest, "checksums"), part.c_str()) == checksum_of(bytes)) return;
     throw UserError("'{}' is damaged or was edited: its checksum is not the manifest's", part);
   };
   Program program;
   const Json& body = member_of(manifest, "program");
-  decode(body, "program", program);
+  Json current = body;
+  if (version == 1) migrate_from_version_1(current);
+  decode(current, "program", program);
   check_sum("program", dump(body));
   for_each_file(program, [&](const std::string& file, std::string& code) {
     code = fetch(file);

@@ -4,12 +4,12 @@
 #include <functional>
 #include <string_view>
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 namespace cutline {
 
 constexpr std::string_view kBundleFormat = "cutline-bundle";
-constexpr int kBundleFormatVersion = 1;
+constexpr int kBundleFormatVersion = 2;
 
 // `store` is given each file of code.
 std::string write_manifest(const Program& program,

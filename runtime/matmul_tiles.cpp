@@ -1,9 +1,9 @@
-#include "cutline/runtime/matmul_tiles.h"
+#include "runtime/matmul_tiles.h"
 
 #include <algorithm>
 #include <vector>
 
-#include "cutline/runtime/half_arrays.h"
+#include "runtime/half_arrays.h"
 
 namespace cutline::tiles {
 namespace {

@@ -1,8 +1,8 @@
 // The work on one tile of a CPU matmul, for any host's BLAS.
 #pragma once
 
-#include "cutline/runtime/host.h"
-#include "cutline/runtime/matmul_tiling.h"
+#include "runtime/host.h"
+#include "runtime/matmul_tiling.h"
 
 namespace cutline::tiles {
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/matmul_tiling.h"
+#include "runtime/matmul_tiling.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // How the CPU splits a matmul into independent tiles of the result, each of them one thread's work.
 #pragma once
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-// A compiled training step: kernels, and for each pass the steps that run them.
+// A compiled training step: kernels, and for each pass the actions that run them.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 namespace cutline {
 
@@ -37,9 +37,9 @@ struct TensorRef {
   Strides strides;
 };
 
-struct Step;
+struct Action;
 
-namespace step {
+namespace action {
 
 struct Allocate {
   BufferId buffer;
@@ -80,13 +80,14 @@ struct External {
 
 struct Loop {
   int64_t trips;
-  std::vector<Step> body;
+  std::vector<Action> body;
 };
 
-}  // namespace step
+}  // namespace action
 
-struct Step {
-  std::variant<step::Allocate, step::Free, step::Launch, step::Matmul, step::External, step::Loop> action;
+struct Action {
+  std::variant<action::Allocate, action::Free, action::Launch, action::Matmul, action::External, action::Loop>
+      what;
 };
 
 // Shared by the executor and the kernels of a step.
@@ -162,7 +163,7 @@ struct Program {
   std::vector<BufferId> saved;
   // What each of those holds, for frameworks that show saved tensors to their users. Bundles lack these.
   std::vector<TensorRef> saved_tensors;
-  std::vector<Step> forward, backward;
+  std::vector<Action> forward, backward;
   std::vector<IndexCheck> checks;
   // The most bytes alive at once, inputs apart.
   int64_t peak_bytes = 0;

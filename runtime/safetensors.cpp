@@ -1,4 +1,4 @@
-#include "cutline/runtime/safetensors.h"
+#include "runtime/safetensors.h"
 
 #include <algorithm>
 #include <array>
@@ -11,8 +11,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
 
 namespace cutline {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "cutline/runtime/tensor.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

@@ -1,10 +1,10 @@
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 #include <algorithm>
 
 #include <fmt/format.h>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cutline/runtime/dtype.h"
+#include "runtime/dtype.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/shared_library.h"
+#include "runtime/shared_library.h"
 
 #include <cerrno>
 #include <system_error>
@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
 
 namespace cutline {
 namespace {

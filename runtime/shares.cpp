@@ -1,8 +1,8 @@
-#include "cutline/runtime/shares.h"
+#include "runtime/shares.h"
 
 #include <algorithm>
 
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 namespace cutline {
 

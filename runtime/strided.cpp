@@ -1,4 +1,4 @@
-#include "cutline/runtime/strided.h"
+#include "runtime/strided.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,7 +1,7 @@
 // Moves tensors between row-major form and the layouts that a program asks for.
 #pragma once
 
-#include "cutline/runtime/tensor.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

@@ -1,11 +1,11 @@
-#include "cutline/runtime/tensor.h"
+#include "runtime/tensor.h"
 
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {

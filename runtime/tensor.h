@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 namespace cutline {
 

@@ -1,10 +1,10 @@
-#include "cutline/runtime/verify_program.h"
+#include "runtime/verify_program.h"
 
 #include <algorithm>
 #include <set>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/host.h"
+#include "runtime/error.h"
+#include "runtime/host.h"
 
 namespace cutline {
 namespace {
@@ -31,7 +31,7 @@ void verify_kernels(const Program& program) {
   }
 }
 
-// Walks the steps as the executor will, but each loop's body once.
+// Walks the actions as the executor will, but each loop's body once.
 class Verifier {
  public:
   explicit Verifier(const Program& program)
@@ -49,70 +49,69 @@ class Verifier {
     walk_pass(Pass::Backward);
   }
 
-  void operator()(const step::Allocate& step) {
-    verify_id(step.buffer);
-    require(!live_[step.buffer] && !callers_[step.buffer], "buffer {} is already allocated", step.buffer);
-    live_[step.buffer] = true;
+  void operator()(const action::Allocate& it) {
+    verify_id(it.buffer);
+    require(!live_[it.buffer] && !callers_[it.buffer], "buffer {} is already allocated", it.buffer);
+    live_[it.buffer] = true;
   }
 
-  void operator()(const step::Free& step) {
-    verify_live(step.buffer);
-    require(!callers_[step.buffer], "buffer {} is the caller's, and cannot be freed", step.buffer);
-    live_[step.buffer] = false;
+  void operator()(const action::Free& it) {
+    verify_live(it.buffer);
+    require(!callers_[it.buffer], "buffer {} is the caller's, and cannot be freed", it.buffer);
+    live_[it.buffer] = false;
   }
 
-  void operator()(const step::Launch& step) {
-    require(step.kernel >= 0 && step.kernel < std::ssize(program_.kernels), "there is no kernel {}",
-            step.kernel);
-    for (const Address& address : step.arguments) verify_range(address, 0, 1);
+  void operator()(const action::Launch& it) {
+    require(it.kernel >= 0 && it.kernel < std::ssize(program_.kernels), "there is no kernel {}", it.kernel);
+    for (const Address& address : it.arguments) verify_range(address, 0, 1);
   }
 
-  void operator()(const step::Matmul& step) {
-    for (const TensorRef* tensor : {&step.lhs, &step.rhs, &step.result}) {
+  void operator()(const action::Matmul& it) {
+    for (const TensorRef* tensor : {&it.lhs, &it.rhs, &it.result}) {
       verify_tensor(*tensor);
       require(tensor->type.rank() == 3 && tensor->type.elements() > 0 && matrix_layout_of(*tensor),
               "{} with strides {} is not a batch of matrices", to_string(tensor->type),
               to_string(tensor->strides));
     }
-    const MatmulSize size = size_of(step);
-    const DType result = step.result.type.dtype;
-    require(step.lhs.type.shape == Shape{size.batch, size.rows, size.depth} &&
-                step.rhs.type == TensorType{size.operands, {size.batch, size.depth, size.columns}} &&
+    const MatmulSize size = size_of(it);
+    const DType result = it.result.type.dtype;
+    require(it.lhs.type.shape == Shape{size.batch, size.rows, size.depth} &&
+                it.rhs.type == TensorType{size.operands, {size.batch, size.depth, size.columns}} &&
                 is_float(size.operands) && !is_float8(size.operands) &&
                 (result == size.operands || result == arithmetic_type(size.operands)),
-            "{} times {} does not give {}", to_string(step.lhs.type), to_string(step.rhs.type),
-            to_string(step.result.type));
-    const MatrixLayout layout = *matrix_layout_of(step.result);
+            "{} times {} does not give {}", to_string(it.lhs.type), to_string(it.rhs.type),
+            to_string(it.result.type));
+    const MatrixLayout layout = *matrix_layout_of(it.result);
     require(!layout.transposed && (size.batch == 1 || layout.batch_stride > 0),
-            "a matmul's result cannot have strides {}", to_string(step.result.strides));
-    if (step.bias) {
+            "a matmul's result cannot have strides {}", to_string(it.result.strides));
+    if (it.bias) {
       require(size.batch == 1, "a batched matmul cannot have a bias");
-      verify_range(*step.bias, size.columns * size_of(result), size_of(result));
+      verify_range(*it.bias, size.columns * size_of(result), size_of(result));
     }
     // One matrix's worth is enough: a batch then merely uses fewer threads. cuBLASLt makes do with none.
     const int64_t least =
         program_.target == Target::Cpu
             ? matmul_workspace_bytes(Target::Cpu, {size.rows, size.columns, size.depth, size.operands})
             : 0;
-    require(step.workspace || least == 0, "a 16-bit matmul needs a workspace");
-    if (step.workspace) verify_range(*step.workspace, least, 16);
+    require(it.workspace || least == 0, "a 16-bit matmul needs a workspace");
+    if (it.workspace) verify_range(*it.workspace, least, 16);
   }
 
-  void operator()(const step::External& step) {
-    for (const TensorRef& operand : step.operands) verify_tensor(operand);
-    for (const TensorRef& result : step.results) {
+  void operator()(const action::External& it) {
+    for (const TensorRef& operand : it.operands) verify_tensor(operand);
+    for (const TensorRef& result : it.results) {
       if (result.address.buffer == -1) continue;
-      (*this)(step::Allocate{result.address.buffer});
+      (*this)(action::Allocate{result.address.buffer});
       verify_tensor(result);
     }
   }
 
-  void operator()(const step::Loop& step) {
-    require(is_count(step.trips), "a loop cannot make {} trips", step.trips);
+  void operator()(const action::Loop& it) {
+    require(is_count(it.trips), "a loop cannot make {} trips", it.trips);
     require(trips_.size() < kMostLoopDepth, "loops are nested too deeply");
     const std::vector<bool> before = live_;
-    trips_.push_back(step.trips);
-    for (const Step& inner : step.body) std::visit(*this, inner.action);
+    trips_.push_back(it.trips);
+    for (const Action& inner : it.body) std::visit(*this, inner.what);
     trips_.pop_back();
     require(live_ == before, "a loop's body must free what it allocates, and nothing else");
   }
@@ -125,7 +124,7 @@ class Verifier {
       require(names.insert(input.name).second, "it is listed twice");
       const BufferId buffer = input.tensor.address.buffer;
       if (buffer != -1) {
-        (*this)(step::Allocate{buffer});
+        (*this)(action::Allocate{buffer});
         callers_[buffer] = true;
       }
       verify_tensor(input.tensor);
@@ -135,10 +134,10 @@ class Verifier {
 
   void walk_pass(Pass pass) {
     const bool forward = pass == Pass::Forward;
-    const std::vector<Step>& steps = forward ? program_.forward : program_.backward;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      place_ = fmt::format("{} step {}: ", forward ? "forward" : "backward", i);
-      std::visit(*this, steps[i].action);
+    const std::vector<Action>& actions = forward ? program_.forward : program_.backward;
+    for (size_t i = 0; i < actions.size(); ++i) {
+      place_ = fmt::format("{} action {}: ", forward ? "forward" : "backward", i);
+      std::visit(*this, actions[i].what);
     }
     for (const Output& output : forward ? program_.outputs : program_.gradients) {
       place_ = fmt::format("{} '{}': ", forward ? "output" : "the gradient of", output.name);
@@ -215,7 +214,7 @@ bool is_kernel_name(std::string_view name) {
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
 }
 
-MatmulSize size_of(const step::Matmul& matmul) {
+MatmulSize size_of(const action::Matmul& matmul) {
   const Shape& result = matmul.result.type.shape;
   return {.rows = result[1],
           .columns = result[2],

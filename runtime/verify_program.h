@@ -1,7 +1,7 @@
 // Checks a program against the rules in program.h, so that the executor can trust it.
 #pragma once
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 namespace cutline {
 
@@ -14,6 +14,6 @@ std::optional<std::string> find_flaw(const Program& program);
 // Whether `name` is safe as a symbol and as a file's name.
 bool is_kernel_name(std::string_view name);
 
-MatmulSize size_of(const step::Matmul& matmul);
+MatmulSize size_of(const action::Matmul& matmul);
 
 }  // namespace cutline

@@ -1,14 +1,12 @@
 find_package(Catch2 REQUIRED)
 
 add_library(test_main STATIC support/main.cpp)
-cutline_expose_headers(test_main tests)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 target_compile_options(test_main PUBLIC -O0)
 target_compile_definitions(test_main PUBLIC CUTLINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_library(test_random_graph STATIC support/balls.cpp support/dice.cpp support/expectation.cpp
                                      support/gradient_check.cpp support/random_graph.cpp support/value_pool.cpp)
-cutline_expose_headers(test_random_graph tests)
 target_link_libraries(test_random_graph PUBLIC cutline_passes)
 target_compile_options(test_random_graph PRIVATE -O1)
 

@@ -6,7 +6,6 @@ add_subdirectory(viewer)
 cutline_sources(sources cli)
 list(FILTER sources EXCLUDE REGEX "/main[.]cpp$")
 add_library(cutline_commands STATIC ${sources})
-cutline_expose_headers(cutline_commands tools)
 target_link_libraries(cutline_commands PUBLIC cutline_passes cutline_standalone cutline_viewer)
 
 add_executable(cutline cli/main.cpp)

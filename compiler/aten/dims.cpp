@@ -1,9 +1,9 @@
-#include "cutline/compiler/aten/dims.h"
+#include "compiler/aten/dims.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline::aten {
 

@@ -1,7 +1,7 @@
 // Small things done with dimensions, by several families of ops.
 #pragma once
 
-#include "cutline/compiler/ir/builder.h"
+#include "compiler/ir/builder.h"
 
 namespace cutline::aten {
 

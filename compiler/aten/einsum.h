@@ -3,7 +3,7 @@
 
 #include <bitset>
 
-#include "cutline/compiler/ir/builder.h"
+#include "compiler/ir/builder.h"
 
 namespace cutline::aten {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "cutline/compiler/aten/dims.h"
-#include "cutline/compiler/aten/einsum.h"
-#include "cutline/compiler/aten/promotion.h"
-#include "cutline/runtime/error.h"
+#include "compiler/aten/dims.h"
+#include "compiler/aten/einsum.h"
+#include "compiler/aten/promotion.h"
+#include "runtime/error.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
-#include "cutline/compiler/aten/einsum.h"
-#include "cutline/runtime/error.h"
+#include "compiler/aten/einsum.h"
+#include "runtime/error.h"
 
 namespace cutline::aten {
 namespace {

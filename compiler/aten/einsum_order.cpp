@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include "cutline/compiler/aten/einsum.h"
+#include "compiler/aten/einsum.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,13 +1,13 @@
-#include "cutline/compiler/aten/lower.h"
+#include "compiler/aten/lower.h"
 
 #include <algorithm>
 #include <unordered_set>
 
-#include "cutline/compiler/aten/opaque.h"
-#include "cutline/compiler/aten/site.h"
-#include "cutline/compiler/aten/streams.h"
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/ir/contracts.h"
+#include "compiler/aten/opaque.h"
+#include "compiler/aten/site.h"
+#include "compiler/aten/streams.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/ir/contracts.h"
 
 namespace cutline {
 namespace {
@@ -62,7 +62,8 @@ class Lowerer {
         lower_call(index);
       } catch (const UserError& error) {
         const Call& call = trace_.calls[index];
-        throw UserError("{} ({}): {}", place_of(trace_, call), call.op, error.what());
+        throw LoweringError(call.name,
+                            fmt::format("{} ({}): {}", place_of(trace_, call), call.op, error.what()));
       }
     }
     connect_results();

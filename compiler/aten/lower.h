@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "cutline/compiler/format/trace.h"
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/format/trace.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline {
 
@@ -13,7 +13,7 @@ namespace cutline {
 // - ATen's view ops become views. Any other call's results own their storage, or are generators.
 // - An op that is unknown, or used in a form that has no lowering, is opaque if its result types are given.
 //
-// A UserError names the call and the cause.
+// A LoweringError names the call and the cause.
 Graph lower(const Trace& trace);
 
 // The text of docs/ops.md.

@@ -1,4 +1,4 @@
-#include "cutline/compiler/aten/op_table.h"
+#include "compiler/aten/op_table.h"
 
 #include <algorithm>
 #include <deque>
@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/format/spelling.h"
+#include "compiler/aten/lower.h"
+#include "compiler/format/spelling.h"
 
 namespace cutline::aten {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cutline/compiler/aten/signature.h"
+#include "compiler/aten/signature.h"
 
 namespace cutline::aten {
 

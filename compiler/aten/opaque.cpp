@@ -1,37 +1,16 @@
-#include "cutline/compiler/aten/opaque.h"
+#include "compiler/aten/opaque.h"
 
 #include <algorithm>
+
+#include "compiler/aten/effects.h"
 
 namespace cutline::aten {
 namespace {
 
-constexpr std::string_view kCollectiveSpaces[] = {"_c10d_functional", "c10d", "_dtensor", "symm_mem", "fsdp"};
-constexpr std::string_view kEffectWords[] = {"with_effects", "all_reduce",   "all_gather", "reduce_scatter",
-                                             "all_to_all",   "allreduce",    "allgather",  "wait_tensor",
-                                             "_assert",      "_sink_tokens", "_make_token"};
-constexpr std::string_view kRandomWords[] = {"rand",      "bernoulli",      "dropout",        "multinomial",
-                                             "poisson",   "binomial",       "uniform",        "exponential",
-                                             "rrelu",     "geometric",      "cauchy",         "_rng",
-                                             "dirichlet", "standard_gamma", "inductor_seeds", "gumbel"};
-
-bool mentions_any(std::string_view name, std::span<const std::string_view> words) {
-  return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != name.npos; });
-}
-
-// Dropping or moving a collective would leave the other ranks waiting. An op with no result is there only for
-// its effect.
+// An op with no result is there only for its effect.
 bool is_pinned(std::string_view name, const Call& call) {
-  const auto is_in = [&](std::string_view space) { return name.starts_with(space); };
-  return std::ranges::any_of(kCollectiveSpaces, is_in) || mentions_any(name, kEffectWords) ||
+  return effect_of(name) != Effect::None ||
          std::ranges::all_of(call.results, &std::string::empty, &CallResult::name);
-}
-
-// Running such an op again would draw other numbers. Inductor's take their seed as an operand, and do not.
-bool looks_random(std::string_view name) {
-  if (name.find("backward") != name.npos || name.starts_with("prims.inductor_rand")) return false;
-  const std::string_view base = without_overload(name);
-  return mentions_any(name, kRandomWords) || base == "normal" || base == "normal_functional" ||
-         base == "log_normal";
 }
 
 bool is_true(const Argument& argument) { return argument.as<bool>() && *argument.as<bool>(); }
@@ -50,7 +29,7 @@ int64_t convolution_flops(const TensorType& side, const TensorType& weight) {
 }
 
 std::optional<int64_t> estimate_flops(const Graph& graph, const Call& call, const Node& node) {
-  const std::string_view kind = without_overload(node.as<op::Opaque>()->name);
+  const std::string_view kind = without_overload(name_of(node.op));
   if (node.results.empty() || node.operands.size() < 2) return std::nullopt;
   const auto operand = [&](size_t index) -> const TensorType& { return graph.type(node.operands[index]); };
   const TensorType& result = graph.type(node.result());
@@ -84,7 +63,8 @@ bool has_result_types(const Call& call) {
 
 Results lower_as_opaque(Graph& graph, const Scope& scope, const Call& call, int index) {
   const std::string_view name = plain_name(call.op);
-  op::Opaque opaque{.name = graph.origins[index].op, .pinned = is_pinned(name, call)};
+  op::LibraryCall opaque{
+      .routine = Routine::External, .name = graph.origins[index].op, .pinned = is_pinned(name, call)};
   std::vector<TensorType> types;
   for (const CallResult& result : call.results) {
     if (result.name.empty()) continue;

@@ -1,10 +1,10 @@
-#include "cutline/compiler/aten/promotion.h"
+#include "compiler/aten/promotion.h"
 
 #include <cmath>
 #include <limits>
 
-#include "cutline/compiler/aten/site.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/aten/site.h"
+#include "runtime/tensor.h"
 
 namespace cutline::aten {
 namespace {

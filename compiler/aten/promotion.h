@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 namespace cutline::aten {
 

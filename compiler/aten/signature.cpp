@@ -1,4 +1,4 @@
-#include "cutline/compiler/aten/signature.h"
+#include "compiler/aten/signature.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,9 +6,9 @@
 #include <locale>
 #include <sstream>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/format/spelling.h"
-#include "cutline/runtime/error.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/spelling.h"
+#include "runtime/error.h"
 
 namespace cutline::aten {
 namespace {

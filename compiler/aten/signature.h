@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cutline/compiler/format/trace.h"
+#include "compiler/format/trace.h"
 
 namespace cutline::aten {
 

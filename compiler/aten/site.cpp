@@ -1,12 +1,12 @@
-#include "cutline/compiler/aten/site.h"
+#include "compiler/aten/site.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "cutline/compiler/aten/dims.h"
-#include "cutline/compiler/aten/promotion.h"
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/format/spelling.h"
+#include "compiler/aten/dims.h"
+#include "compiler/aten/promotion.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/spelling.h"
 
 namespace cutline::aten {
 

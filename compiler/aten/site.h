@@ -3,10 +3,10 @@
 
 #include <unordered_map>
 
-#include "cutline/compiler/aten/op_table.h"
-#include "cutline/compiler/aten/term.h"
-#include "cutline/compiler/format/name_table.h"
-#include "cutline/runtime/error.h"
+#include "compiler/aten/op_table.h"
+#include "compiler/aten/term.h"
+#include "compiler/format/name_table.h"
+#include "runtime/error.h"
 
 namespace cutline::aten {
 

@@ -1,4 +1,4 @@
-#include "cutline/compiler/aten/streams.h"
+#include "compiler/aten/streams.h"
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline::aten {
 

@@ -1,4 +1,4 @@
-#include "cutline/compiler/aten/term.h"
+#include "compiler/aten/term.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 
-#include "cutline/compiler/ir/builder.h"
+#include "compiler/ir/builder.h"
 
 namespace cutline::aten {
 

@@ -1,6 +1,6 @@
 // Stands in for the code generator in a build without LLVM.
-#include "cutline/compiler/codegen/codegen.h"
-#include "cutline/runtime/error.h"
+#include "compiler/codegen/codegen.h"
+#include "runtime/error.h"
 
 namespace cutline {
 

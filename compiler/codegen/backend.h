@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "cutline/compiler/codegen/machine.h"
-#include "cutline/runtime/program.h"
+#include "compiler/codegen/machine.h"
+#include "runtime/program.h"
 
 namespace llvm {
 class Module;

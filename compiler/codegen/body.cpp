@@ -1,10 +1,10 @@
-#include "cutline/compiler/codegen/body.h"
+#include "compiler/codegen/body.h"
 
 #include <algorithm>
 
-#include "cutline/compiler/ir/identity.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/program.h"
+#include "compiler/ir/identity.h"
+#include "runtime/error.h"
+#include "runtime/program.h"
 
 namespace cutline::codegen {
 namespace {

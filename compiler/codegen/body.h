@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "cutline/compiler/codegen/scalar_code.h"
+#include "compiler/codegen/scalar_code.h"
 
 namespace cutline::codegen {
 

@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/code.h"
+#include "compiler/codegen/code.h"
 
 #include <numeric>
 

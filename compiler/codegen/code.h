@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "cutline/compiler/codegen/mlir_headers.h"
+#include "compiler/codegen/mlir_headers.h"
 
 namespace cutline::codegen {
 

@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/codegen.h"
+#include "compiler/codegen/codegen.h"
 
 #include <atomic>
 #include <future>
@@ -8,8 +8,8 @@
 #include <llvm/Support/BLAKE3.h>
 #include <llvm/Support/Threading.h>
 
-#include "cutline/compiler/codegen/lower.h"
-#include "cutline/runtime/kernel_cache.h"
+#include "compiler/codegen/lower.h"
+#include "runtime/kernel_cache.h"
 
 namespace cutline {
 namespace {
@@ -81,8 +81,8 @@ void generate_code(const std::vector<kernel::Kernel>& kernels, const CodegenOpti
     code.push_back(std::move(each.code));
   }
   if (options.dump) {
-    options.dump("mlir", mlir_text);
-    options.dump("llvm", llvm_text);
+    options.dump("kernels.mlir", mlir_text);
+    options.dump("llvm.ll", llvm_text);
   }
   backend->assemble(std::move(code), program);
 }

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <functional>
 
-#include "cutline/compiler/ir/kernel.h"
-#include "cutline/runtime/program.h"
+#include "compiler/ir/kernel.h"
+#include "runtime/program.h"
 
 namespace cutline {
 

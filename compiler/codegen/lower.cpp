@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/lower.h"
+#include "compiler/codegen/lower.h"
 
 #include <mutex>
 
@@ -24,7 +24,7 @@
 #include <mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h>
 #include <mlir/Target/LLVMIR/Export.h>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline::codegen {
 namespace {

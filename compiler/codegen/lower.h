@@ -1,7 +1,7 @@
 // From MLIR to machine code.
 #pragma once
 
-#include "cutline/compiler/codegen/backend.h"
+#include "compiler/codegen/backend.h"
 
 namespace cutline::codegen {
 

@@ -1,8 +1,8 @@
 // The little that scalar code needs to know of the machine that it is for.
 #pragma once
 
-#include "cutline/compiler/codegen/code.h"
-#include "cutline/compiler/ir/kernel.h"
+#include "compiler/codegen/code.h"
+#include "compiler/ir/kernel.h"
 
 namespace cutline::codegen {
 

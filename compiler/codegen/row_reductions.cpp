@@ -1,8 +1,8 @@
-#include "cutline/compiler/codegen/row_reductions.h"
+#include "compiler/codegen/row_reductions.h"
 
 #include <limits>
 
-#include "cutline/compiler/ir/identity.h"
+#include "compiler/ir/identity.h"
 
 namespace cutline::codegen {
 namespace {

@@ -2,7 +2,7 @@
 // then, on a GPU, threads. The order is fixed by the row's length alone.
 #pragma once
 
-#include "cutline/compiler/codegen/body.h"
+#include "compiler/codegen/body.h"
 
 namespace cutline::codegen {
 

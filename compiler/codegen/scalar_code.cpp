@@ -1,6 +1,6 @@
-#include "cutline/compiler/codegen/scalar_code.h"
+#include "compiler/codegen/scalar_code.h"
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline::codegen {
 namespace {

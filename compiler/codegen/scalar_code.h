@@ -3,7 +3,7 @@
 // that computes it.
 #pragma once
 
-#include "cutline/compiler/codegen/machine.h"
+#include "compiler/codegen/machine.h"
 
 namespace cutline::codegen {
 

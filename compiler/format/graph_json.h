@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cutline/compiler/format/trace.h"
+#include "compiler/format/trace.h"
 
 namespace cutline {
 
@@ -20,6 +20,14 @@ Trace parse_trace(std::string_view text, std::string_view where);
 
 // "-" is standard input.
 Trace read_trace(const std::filesystem::path& path);
+
+struct GraphFile {
+  std::string bytes;
+  // What messages call it.
+  std::string where;
+};
+
+GraphFile read_graph_file(const std::filesystem::path& path);
 
 // One input or node a line.
 std::string write_trace(const Trace& trace);

@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/format/json_file.h"
-#include "cutline/compiler/format/spelling.h"
+#include "compiler/format/json_file.h"
+#include "compiler/format/spelling.h"
 
 namespace cutline::json_fields {
 

@@ -1,4 +1,4 @@
-#include "cutline/compiler/format/json_file.h"
+#include "compiler/format/json_file.h"
 
 #include <algorithm>
 #include <iterator>
@@ -6,60 +6,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cutline/runtime/error.h"
+#include "compiler/format/encoding.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
 
-using namespace std::string_view_literals;
-
-void append_utf8(std::string& text, uint32_t code) {
-  const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr uint32_t kLead[] = {0, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(kLead[tail] | (code >> (6 * tail)));
-  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
-}
-
-// A lone surrogate becomes ill-formed UTF-8, which the parser then reports with its place.
-std::string from_utf16(std::string_view bytes, bool big_endian, std::string_view where) {
-  if (bytes.size() % 2 != 0) throw UserError("{}: the UTF-16 text stops in the middle of a character", where);
-  const auto unit = [&](size_t at) {
-    const uint32_t first = static_cast<uint8_t>(bytes[at]), second = static_cast<uint8_t>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 2 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-std::string to_utf8(std::string_view bytes, std::string_view where) {
-  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv))
-    throw UserError("{}: the file is UTF-32; save it as UTF-8", where);
-  if (bytes.starts_with("\x1f\x8b")) throw UserError("{}: the file is compressed; unpack it first", where);
-  // Without a mark, UTF-16 shows in the zero half of its first character.
-  const bool even = bytes.size() >= 2 && bytes.size() % 2 == 0;
-  const bool big = bytes.starts_with("\xfe\xff") || (even && bytes[0] == 0 && bytes[1] != 0);
-  const bool little = bytes.starts_with("\xff\xfe") || (even && bytes[0] != 0 && bytes[1] == 0);
-  std::string text = big || little ? from_utf16(bytes, big, where) : std::string(bytes);
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  return text;
-}
-
-// The position of the last character of the string or comment that starts at `at`.
-size_t end_of_string(std::string_view text, size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at) {
-    if (text[at] == '\\') ++at;
-  }
-  return at;
-}
-
+// The position of the last character of the comment that starts at `at`.
 size_t end_of_comment(std::string_view text, size_t at) {
   if (text.substr(at, 2) == "//") return std::min(text.find_first_of("\r\n", at), text.size());
   if (text.substr(at, 2) == "/*") return std::min(text.find("*/", at + 2), text.size()) + 1;
@@ -130,7 +83,8 @@ class JsonFile::Handler {
   }
   bool string(const std::string& value) {
     Json& json = add(Json::Kind::String);
-    json.text = value;
+    const auto bare = file_.bare_floats_.find(json.offset);
+    json.text = bare == file_.bare_floats_.end() ? value : bare->second;
     return finish(json);
   }
   bool binary(const nlohmann::json::binary_t& /*value*/) { return false; }
@@ -211,6 +165,13 @@ std::string describe(const Json& json) {
   }
 }
 
+size_t end_of_string(std::string_view text, size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) {
+    if (text[at] == '\\') ++at;
+  }
+  return at;
+}
+
 std::string json_quoted(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -225,44 +186,31 @@ JsonFile::JsonFile(std::string_view bytes, std::string_view where)
   make_standard();
 }
 
-// Blanks trailing commas and quotes the bare names of floats. Lines and columns stay where they were.
+// The parser takes neither trailing commas nor the bare names of floats. Both are overwritten, so that lines
+// and columns stay where they were.
 void JsonFile::make_standard() {
+  constexpr std::pair<std::string_view, std::string_view> kFloats[] = {
+      {"Infinity", "inf"}, {"-Infinity", "-inf"}, {"NaN", "nan"}};
   const std::string_view text = text_;
-  std::vector<size_t> nans;
   // The last two characters that were neither space nor comment.
   size_t last = 0, before_last = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
-    if (letter == '"') {
-      at = end_of_string(text, at);
-    } else if (letter == ']' || letter == '}') {
-      if (text[last] == ',' && text[before_last] != '[' && text[before_last] != '{') text_[last] = ' ';
-    } else if (letter == '/') {
-      at = end_of_comment(text, at);
-      continue;
-    } else if (letter == ' ' || letter == '\n' || letter == '\r' || letter == '\t') {
-      continue;
-    } else if (letter == 'I' && text.substr(at, 8) == "Infinity") {
-      const bool negative = at > 0 && text[at - 1] == '-';
-      std::ranges::copy(negative ? "\"-inf\"   "sv : "\"inf\"   "sv, &text_[negative ? at - 1 : at]);
-      at += 7;
-    } else if (letter == 'N' && text.substr(at, 3) == "NaN") {
-      nans.push_back(at);
-      at += 2;
+    if (letter == '/') at = end_of_comment(text, at);
+    if (letter == '/' || letter == ' ' || letter == '\n' || letter == '\r' || letter == '\t') continue;
+    if (letter == '"') at = end_of_string(text, at);
+    if ((letter == ']' || letter == '}') && text[last] == ',' && text[before_last] != '[' &&
+        text[before_last] != '{')
+      text_[last] = ' ';
+    for (const auto& [word, name] : kFloats) {
+      if (letter != word.front() || !text.substr(at).starts_with(word)) continue;
+      text_[at] = '"';
+      at += word.size() - 1;
+      text_[at] = '"';
+      bare_floats_[at] = name;
     }
     before_last = std::exchange(last, at);
   }
-  if (nans.empty()) return;
-  std::string longer;
-  size_t copied = 0;
-  for (const size_t at : nans) {
-    longer += text.substr(copied, at - copied);
-    grown_.push_back(longer.size());
-    longer += "\"nan\"";
-    copied = at + 3;
-  }
-  longer += text.substr(copied);
-  text_ = std::move(longer);
 }
 
 const Json& JsonFile::parse(const ItemReader& read_item) {
@@ -292,9 +240,7 @@ void JsonFile::fail_at(size_t offset, std::string_view message) {
   const size_t start = before.rfind('\n') + 1;
   const auto characters =
       std::ranges::count_if(before.substr(start), [](char c) { return (c & 0xc0) != 0x80; });
-  const auto grown =
-      std::ranges::count_if(grown_, [&](size_t at) { return at >= start && at + 4 <= offset; });
-  throw UserError("{}: line {}, column {}: {}", where_, line_at(offset), 1 + characters - 2 * grown, message);
+  throw UserError("{}: line {}, column {}: {}", where_, line_at(offset), 1 + characters, message);
 }
 
 }  // namespace cutline

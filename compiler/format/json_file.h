@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,6 +46,9 @@ std::string describe(const Json& json);
 // `text` as a JSON string. Ill-formed UTF-8 is replaced.
 std::string json_quoted(std::string_view text);
 
+// The position of the quote that closes the one at `at`, or one past the end of `text`.
+size_t end_of_string(std::string_view text, size_t at);
+
 class JsonFile {
  public:
   // Given the key of a list that is a member of the top object, and one item. If it returns true, the item
@@ -70,8 +74,8 @@ class JsonFile {
   [[noreturn]] void fail_at(size_t offset, std::string_view message);
 
   std::string where_, text_;
-  // Where a bare NaN grew into "nan", which columns must not count.
-  std::vector<size_t> grown_;
+  // What each bare name of a float stands for, by the offset of its end.
+  std::map<size_t, std::string_view> bare_floats_;
   std::vector<Json> values_;
   size_t counted_to_ = 0;
   int line_ = 1;

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 

@@ -7,10 +7,10 @@
 #include <memory>
 #include <tuple>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/format/json_fields.h"
-#include "cutline/compiler/format/spelling.h"
-#include "cutline/runtime/error.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/json_fields.h"
+#include "compiler/format/spelling.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -312,14 +312,19 @@ Trace parse_trace(std::string_view text, std::string_view where) {
 }
 
 Trace read_trace(const std::filesystem::path& path) {
-  if (path == "-") return parse_trace(read_all(stdin, 0, "standard input"), "standard input");
+  const GraphFile file = read_graph_file(path);
+  return parse_trace(file.bytes, file.where);
+}
+
+GraphFile read_graph_file(const std::filesystem::path& path) {
+  if (path == "-") return {read_all(stdin, 0, "standard input"), "standard input"};
   const std::string where = path.string();
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(where.c_str(), "rb"), std::fclose);
   if (!file) throw UserError("cannot open {}: {}", where, std::strerror(errno));
   std::error_code no_size;
   const uintmax_t size = std::filesystem::file_size(path, no_size);
   if (!no_size) check_size(size, where);
-  return parse_trace(read_all(file.get(), no_size ? 0 : size, where), where);
+  return {read_all(file.get(), no_size ? 0 : size, where), where};
 }
 
 }  // namespace cutline

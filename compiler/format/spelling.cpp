@@ -1,4 +1,4 @@
-#include "cutline/compiler/format/spelling.h"
+#include "compiler/format/spelling.h"
 
 #include <algorithm>
 #include <cctype>

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "cutline/runtime/dtype.h"
+#include "runtime/dtype.h"
 
 namespace cutline {
 

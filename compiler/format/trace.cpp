@@ -1,10 +1,10 @@
-#include "cutline/compiler/format/trace.h"
+#include "compiler/format/trace.h"
 
 #include <algorithm>
 
-#include "cutline/compiler/format/name_table.h"
-#include "cutline/compiler/format/spelling.h"
-#include "cutline/runtime/error.h"
+#include "compiler/format/name_table.h"
+#include "compiler/format/spelling.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {

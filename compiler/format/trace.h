@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline {
 

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/format/json_file.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/json_file.h"
 
 namespace cutline {
 namespace {

@@ -1,9 +1,9 @@
-#include "cutline/compiler/ir/builder.h"
+#include "compiler/ir/builder.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -257,7 +257,8 @@ ValueId Builder::matmul(ValueId lhs, ValueId rhs, ValueId bias, std::optional<DT
   std::vector<ValueId> operands{broadcast(lhs, batched(rows, depth)),
                                 broadcast(rhs, batched(depth, columns))};
   if (bias != kNone) operands.push_back(bias);
-  return add_one(op::Matmul{}, std::move(operands), {dtype.value_or(a.dtype), batched(rows, columns)});
+  return add_one(op::LibraryCall{Routine::Matmul}, std::move(operands),
+                 {dtype.value_or(a.dtype), batched(rows, columns)});
 }
 
 }  // namespace cutline

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline {
 

@@ -1,8 +1,10 @@
-#include "cutline/compiler/ir/contracts.h"
+#include "compiler/ir/contracts.h"
 
 #include <algorithm>
 #include <initializer_list>
 #include <span>
+
+#include "compiler/ir/library_calls.h"
 
 namespace cutline {
 namespace {
@@ -202,25 +204,6 @@ class Contracts {
     return valid ? kHolds : "a scan is a sum, product, min or max in its operand's shape";
   }
 
-  Rule operator()(const op::Matmul&) const {
-    if (!takes(2) && !takes(3)) return kCounts;
-    const int rank = out().rank();
-    const Shape &lhs = in(0).shape, &rhs = in(1).shape, &product = out().shape;
-    if (rank < 2 || !equal_in_batch(lhs, product) || !equal_in_batch(rhs, product) ||
-        lhs[rank - 2] != product[rank - 2] || lhs[rank - 1] != rhs[rank - 2] ||
-        rhs[rank - 1] != product[rank - 1]) {
-      return "the matrices' shapes do not fit";
-    }
-    const DType dtype = in(0).dtype;
-    const auto is_result_type = [&](DType other) {
-      return other == dtype || other == arithmetic_type(dtype);
-    };
-    if (in(1).dtype != dtype || !is_result_type(out().dtype)) return "the matrices' types do not fit";
-    if (operands_ == 3 && (!has_shape(in(2), {product.back()}) || !is_result_type(in(2).dtype)))
-      return "a bias has one element for each column, in the matrices' type";
-    return kHolds;
-  }
-
   Rule operator()(const op::Attention& attention) const {
     if (operands_ < 3 || operands_ > 4 || results_ != 2) return kCounts;
     return check_attention(attention.options, 0, out(0), out(1), operands_ == 4 ? &in(3) : nullptr);
@@ -245,9 +228,8 @@ class Contracts {
     return loop.tail ? check_body(loop, *loop.tail, rest) : kHolds;
   }
 
-  Rule operator()(const op::Opaque& opaque) const {
-    if (opaque.result_strides.empty()) return kHolds;
-    return std::ssize(opaque.result_strides) == results_ ? kHolds : "each result needs its strides";
+  Rule operator()(const op::LibraryCall& call) const {
+    return info_of(call.routine).broken_contract(graph_, node_);
   }
 
  private:
@@ -255,10 +237,6 @@ class Contracts {
   const TensorType& out(int index = 0) const { return graph_.type(node_.results[index]); }
   bool takes(int operands) const { return operands_ == operands && results_ == 1; }
   bool is_view() const { return takes(1) && in(0).dtype == out().dtype; }
-
-  static bool equal_in_batch(const Shape& a, const Shape& b) {
-    return a.size() == b.size() && std::equal(a.begin(), a.end() - 2, b.begin());
-  }
 
   // `walked` is the tensor whose every element names one of `table`.
   Rule check_indexing(const std::vector<int>& from, const TensorType& table, const TensorType& walked,

@@ -1,7 +1,7 @@
 // What each primitive op asks of its operands and results.
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline {
 

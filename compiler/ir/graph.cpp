@@ -1,9 +1,11 @@
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include <fmt/core.h>
+
+#include "compiler/ir/library_calls.h"
 
 namespace cutline {
 namespace {
@@ -14,13 +16,12 @@ int64_t total_matrix_flops(const Graph& graph) {
   return flops;
 }
 
-// Sizes are bounded one tensor at a time, so a product across tensors needs a bound of its own.
+}  // namespace
+
 int64_t capped_product(int64_t a, int64_t b) {
   constexpr int64_t kMost = int64_t{1} << 58;
   return b != 0 && a > kMost / b ? kMost : a * b;
 }
-
-}  // namespace
 
 std::string Graph::label(ValueId value) const {
   if (!values[value].name.empty()) return values[value].name;
@@ -39,6 +40,14 @@ std::vector<ValueId> storage_of_values(const Graph& graph) {
     if (node.kind() == OpKind::View) storage[node.result()] = storage[node.operands[0]];
   }
   return storage;
+}
+
+std::vector<int> view_depths(const Graph& graph) {
+  std::vector<int> depths(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.kind() == OpKind::View) depths[node.result()] = depths[node.operands[0]] + 1;
+  }
+  return depths;
 }
 
 std::vector<bool> depends_on_tangent(const Graph& graph) {
@@ -74,8 +83,7 @@ int64_t matrix_flops(const Graph& graph, const Node& node) {
   if (node.kind() != OpKind::Call) return 0;
   if (node.origin != kNone && graph.origins[node.origin].flops) return *graph.origins[node.origin].flops;
   const auto operand = [&](int index) -> const TensorType& { return graph.type(node.operands[index]); };
-  if (node.as<op::Matmul>())
-    return capped_product(2 * graph.type(node.result()).elements(), operand(0).shape.back());
+  if (const RoutineInfo* routine = routine_of(node)) return routine->flops(graph, node);
   if (node.as<op::Attention>()) {
     return capped_product(2 * (operand(0).elements() + graph.type(node.result()).elements()),
                           operand(1).shape[2]);

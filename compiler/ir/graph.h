@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cutline/compiler/ir/op.h"
-#include "cutline/runtime/program.h"
+#include "compiler/ir/op.h"
+#include "runtime/program.h"
 
 namespace cutline {
 
@@ -42,13 +42,20 @@ struct Node {
   OriginId origin = kNone;
   Recompute recompute = Recompute::Free;
 
-  OpKind kind() const { return kind_of(op); }
+  OpKind kind() const { return info_of(op).kind; }
+  bool has(Trait trait) const { return (info_of(op).traits & trait) != 0; }
+  Access access(size_t operand) const { return operand == 0 ? info_of(op).first : info_of(op).rest; }
   ValueId result() const { return results.front(); }
   template <typename T>
   const T* as() const {
     return std::get_if<T>(&op);
   }
-  bool pinned() const { return as<op::Opaque>() && as<op::Opaque>()->pinned; }
+  bool is_matmul() const {
+    return as<op::LibraryCall>() && as<op::LibraryCall>()->routine == Routine::Matmul;
+  }
+  // A library call of which only the results' types and strides are known.
+  bool is_opaque() const;
+  bool pinned() const { return as<op::LibraryCall>() && as<op::LibraryCall>()->pinned; }
 };
 
 struct GraphInput {
@@ -108,8 +115,18 @@ struct Graph {
   std::string origin_name(const Node& node) const;
 };
 
+// The nodes that each pass runs, in order. Views and generators are left out: they cost nothing and are
+// always at hand. A node may appear any number of times, and an operand means its latest computation. So a
+// value is saved if backward reads it before computing it.
+struct Schedule {
+  std::vector<NodeId> forward, backward;
+};
+
 // For each value, the one whose storage it shares: itself, unless it is a view.
 std::vector<ValueId> storage_of_values(const Graph& graph);
+
+// For each value, how many views lie between it and its storage.
+std::vector<int> view_depths(const Graph& graph);
 
 // For each value, whether it is a tangent or is computed from one.
 std::vector<bool> depends_on_tangent(const Graph& graph);
@@ -120,7 +137,10 @@ std::vector<int> count_uses(const Graph& graph);
 // Whether the node is a Convert that changes nothing.
 bool is_copy(const Graph& graph, const Node& node);
 
-// The floating-point operations of a matmul, attention, loop or opaque op; 0 for anything else.
+// Sizes are bounded one tensor at a time, so a product across tensors needs a bound of its own.
+int64_t capped_product(int64_t a, int64_t b);
+
+// The floating-point operations of a library call, attention or a loop; 0 for anything else.
 int64_t matrix_flops(const Graph& graph, const Node& node);
 
 }  // namespace cutline

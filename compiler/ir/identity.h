@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "cutline/compiler/ir/op.h"
+#include "compiler/ir/op.h"
 
 namespace cutline {
 

@@ -1,10 +1,10 @@
-#include "cutline/compiler/ir/interpreter.h"
+#include "compiler/ir/interpreter.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/runtime/error.h"
+#include "compiler/ir/reference/ops.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -72,7 +72,7 @@ class Interpreter {
 
   Tensors evaluate(const Graph& graph, const Node& node, const Tensors& in) const {
     namespace r = reference;
-    if (node.as<op::Opaque>()) {
+    if (node.is_opaque()) {
       throw UserError("node '{}' cannot be run: its op '{}' is not known", graph.origin_name(node),
                       name_of(node.op));
     }
@@ -109,13 +109,12 @@ class Interpreter {
         [&](const op::Reduce& op) { return r::reduce(op, in[0], type); },
         [&](const op::ColumnReduce& op) { return r::column_reduce(op, in[0], type); },
         [&](const op::Scan& op) { return Tensors{r::scan(op, in[0], type.dtype)}; },
-        [&](const op::Matmul&) { return Tensors{r::matmul(in, type)}; },
+        [&](const op::LibraryCall&) { return Tensors{r::matmul(in, type)}; },
         [&](const op::Attention& op) { return r::attention(op.options, options_.seed, in, types); },
         [&](const op::AttentionBackward& op) {
           return r::attention_backward(op.options, options_.seed, in, types);
         },
         [&](const op::Loop& op) { return run_loop(op, in, types); },
-        [&](const op::Opaque&) { return Tensors{}; },
     };
     return std::visit(cases, node.op);
   }

@@ -2,8 +2,8 @@
 // shares no code with code generation.
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/ir/graph.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

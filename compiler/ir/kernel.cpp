@@ -1,4 +1,4 @@
-#include "cutline/compiler/ir/kernel.h"
+#include "compiler/ir/kernel.h"
 
 #include <algorithm>
 

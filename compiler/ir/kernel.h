@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "cutline/compiler/ir/op.h"
+#include "compiler/ir/op.h"
 
 namespace cutline::kernel {
 

@@ -2,9 +2,20 @@
 // `lanes` is the elements a GPU thread loads at once.
 #pragma once
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 namespace cutline {
+
+// One AVX-512 register of f32, or two of AVX2. The same on every CPU, so that sums are too.
+constexpr int kCpuLanes = 16;
+
+// Sums shorter than this give each lane one of its own. Down the columns, this many rows make a partial
+// result.
+constexpr int64_t kShortestSummedRow = 16, kColumnRun = 64;
+
+// One kernel joins up to this many tensors. It evaluates every part at each position, so it computes only a
+// few of them itself.
+constexpr int64_t kMostConcatParts = 16, kMostInlinedParts = 4;
 
 // A row this long stays in registers, or in a CPU's nearest caches, between the passes that a kernel makes
 // over it. On a GPU that is four vectors for each of 512 threads.

@@ -1,32 +1,19 @@
-#include "cutline/compiler/ir/op.h"
+#include "compiler/ir/op.h"
 
+#include <array>
 #include <bit>
-#include <iterator>
+
+#include "compiler/ir/library_calls.h"
 
 namespace cutline {
 namespace {
 
-struct OpInfo {
-  std::string_view name;
-  OpKind kind;
-};
+template <typename... Ops>
+constexpr auto table_of(const std::variant<Ops...>* /*any*/) {
+  return std::array{Ops::kInfo...};
+}
 
-// In the order of the variant.
-constexpr OpInfo kOps[] = {
-    {"splat", OpKind::Generator},    {"iota", OpKind::Generator},
-    {"constant", OpKind::Generator}, {"alias", OpKind::View},
-    {"reshape", OpKind::View},       {"permute", OpKind::View},
-    {"broadcast", OpKind::View},     {"slice", OpKind::View},
-    {"restride", OpKind::View},      {"elementwise", OpKind::Pointwise},
-    {"random", OpKind::Pointwise},   {"check_index", OpKind::Pointwise},
-    {"concat", OpKind::Pointwise},   {"insert", OpKind::Pointwise},
-    {"gather", OpKind::Pointwise},   {"scatter", OpKind::Looped},
-    {"reduce", OpKind::Looped},      {"column_reduce", OpKind::Looped},
-    {"scan", OpKind::Looped},        {"matmul", OpKind::Call},
-    {"attention", OpKind::Call},     {"attention_backward", OpKind::Call},
-    {"loop", OpKind::Call},          {"opaque", OpKind::Call},
-};
-static_assert(std::size(kOps) == std::variant_size_v<Op>);
+constexpr auto kOps = table_of(static_cast<Op*>(nullptr));
 
 }  // namespace
 
@@ -35,12 +22,13 @@ bool op::Splat::operator==(const Splat& other) const {
   return value.index() == other.value.index() && std::visit(bits, value) == std::visit(bits, other.value);
 }
 
-OpKind kind_of(const Op& op) { return kOps[op.index()].kind; }
+const OpInfo& info_of(const Op& op) { return kOps[op.index()]; }
 
 std::string_view name_of(const Op& op) {
   if (const auto* elementwise = std::get_if<op::Elementwise>(&op)) return info_of(elementwise->fn).name;
-  if (const auto* opaque = std::get_if<op::Opaque>(&op)) return opaque->name;
-  return kOps[op.index()].name;
+  if (const auto* call = std::get_if<op::LibraryCall>(&op))
+    return call->name.empty() ? info_of(call->routine).name : call->name;
+  return info_of(op).name;
 }
 
 }  // namespace cutline

@@ -1,4 +1,4 @@
-#include "cutline/compiler/ir/patterns.h"
+#include "compiler/ir/patterns.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Ways of writing things in primitive ops that both lowering and autodiff need.
 #pragma once
 
-#include "cutline/compiler/ir/builder.h"
+#include "compiler/ir/builder.h"
 
 namespace cutline {
 

@@ -1,8 +1,8 @@
-#include "cutline/compiler/ir/rewriter.h"
+#include "compiler/ir/rewriter.h"
 
 #include <algorithm>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {

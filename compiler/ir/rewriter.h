@@ -1,7 +1,7 @@
 // A pass builds a new graph from an old one, node by node, and never edits a graph in place.
 #pragma once
 
-#include "cutline/compiler/ir/builder.h"
+#include "compiler/ir/builder.h"
 
 namespace cutline {
 

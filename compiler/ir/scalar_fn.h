@@ -109,10 +109,9 @@ enum class Combine : uint8_t {
   Replace,
 };
 
-constexpr std::string_view name_of(Combine combine) {
-  constexpr std::string_view kNames[] = {"sum",    "product", "min",         "max",
-                                         "argmin", "argmax",  "max_sum_exp", "replace"};
-  return kNames[static_cast<int>(combine)];
-}
+constexpr std::string_view kCombineNames[] = {"sum",    "product", "min",         "max",
+                                              "argmin", "argmax",  "max_sum_exp", "replace"};
+
+constexpr std::string_view name_of(Combine combine) { return kCombineNames[static_cast<int>(combine)]; }
 
 }  // namespace cutline

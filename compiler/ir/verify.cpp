@@ -1,17 +1,21 @@
-#include "cutline/compiler/ir/verify.h"
+#include "compiler/ir/verify.h"
 
 #include <algorithm>
 
-#include "cutline/compiler/ir/contracts.h"
-#include "cutline/compiler/ir/text.h"
-#include "cutline/runtime/error.h"
+#include "compiler/ir/contracts.h"
+#include "compiler/ir/text.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
 
+struct BrokenRule {
+  std::string text;
+};
+
 class Verifier {
  public:
-  Verifier(const Graph& graph, std::string_view pass) : graph_(graph), pass_(pass) {}
+  explicit Verifier(const Graph& graph) : graph_(graph) {}
 
   void run() const {
     check_inputs();
@@ -21,8 +25,8 @@ class Verifier {
     for (const Node& node : graph_.nodes) {
       if (const char* rule = broken_contract(graph_, node)) fail(node, rule);
       if (const auto* loop = node.as<op::Loop>()) {
-        Verifier(*loop->body, pass_).run();
-        if (loop->tail) Verifier(*loop->tail, pass_).run();
+        Verifier(*loop->body).run();
+        if (loop->tail) Verifier(*loop->tail).run();
       }
     }
   }
@@ -32,7 +36,7 @@ class Verifier {
   bool is_input(ValueId value) const { return exists(value) && graph_.values[value].producer == kNone; }
 
   void require(bool holds, std::string_view rule) const {
-    if (!holds) throw InternalError("internal error: after the pass '{}', {}", pass_, rule);
+    if (!holds) throw BrokenRule{std::string(rule)};
   }
 
   void fail(const Node& node, std::string_view rule) const {
@@ -100,11 +104,22 @@ class Verifier {
   }
 
   const Graph& graph_;
-  std::string_view pass_;
 };
 
 }  // namespace
 
-void verify(const Graph& graph, std::string_view after_pass) { Verifier(graph, after_pass).run(); }
+std::optional<std::string> broken_rule(const Graph& graph) {
+  try {
+    Verifier(graph).run();
+    return std::nullopt;
+  } catch (const BrokenRule& rule) {
+    return rule.text;
+  }
+}
+
+void verify(const Graph& graph, std::string_view after_pass) {
+  if (const std::optional<std::string> rule = broken_rule(graph))
+    throw InternalError("internal error: after the pass '{}', {}", after_pass, *rule);
+}
 
 }  // namespace cutline

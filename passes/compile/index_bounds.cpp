@@ -1,4 +1,4 @@
-#include "cutline/passes/compile/index_bounds.h"
+#include "passes/compile/index_bounds.h"
 
 #include <algorithm>
 #include <ranges>
@@ -10,8 +10,7 @@ namespace {
 bool passes_on(const Node& node, size_t operand) {
   if (const auto* elementwise = node.as<op::Elementwise>())
     return elementwise->fn == Fn::Convert || (elementwise->fn == Fn::Select && operand > 0);
-  return node.kind() == OpKind::View || node.as<op::Concat>() || node.as<op::Insert>() ||
-         (node.as<op::Gather>() && operand == 0);
+  return node.has(MovesElements) && (!node.as<op::Gather>() || operand == 0);
 }
 
 }  // namespace

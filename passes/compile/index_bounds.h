@@ -1,7 +1,7 @@
 // Finds the inputs that index something, so that valid random data can be drawn for them.
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline {
 

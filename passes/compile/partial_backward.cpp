@@ -1,12 +1,12 @@
-#include "cutline/passes/compile/partial_backward.h"
+#include "passes/compile/partial_backward.h"
 
 #include <algorithm>
 #include <functional>
 #include <map>
 #include <ranges>
 
-#include "cutline/compiler/ir/builder.h"
-#include "cutline/passes/fuse/facts.h"
+#include "compiler/ir/builder.h"
+#include "passes/fuse/facts.h"
 
 namespace cutline {
 namespace {
@@ -190,7 +190,8 @@ PartialBackward without_tangents(const GraphFacts& facts, const Schedule& schedu
     if (supplied.contains(value)) return supplied[value];
     is_forward.resize(partial.graph.nodes.size());
     is_forward.push_back(true);
-    const op::Opaque saved{.name = "saved", .result_strides = {facts.layouts[value]->strides}};
+    const op::LibraryCall saved{
+        .routine = Routine::External, .name = "saved", .result_strides = {facts.layouts[value]->strides}};
     builder.set_origin(old.producer(value)->origin);
     return supplied[value] = builder.add_one(saved, {}, old.type(value));
   });

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "cutline/passes/step_plan.h"
+#include "passes/fuse/step_plan.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/passes/compile/task_code.h"
+#include "passes/compile/task_code.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace cutline {
 namespace {
 
-std::string to_text(const step::Matmul& matmul) {
+std::string to_text(const action::Matmul& matmul) {
   std::string text = fmt::format("library matmul{}{}\n", matmul.bias ? ", with bias" : "",
                                  matmul.accumulate ? ", accumulating" : "");
   for (const auto& [name, tensor] :
@@ -24,8 +24,8 @@ bool uses_float8(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-TaskCode::TaskCode(const Graph& graph, const Schedule& schedule, Target target)
-    : facts_(graph, target),
+TaskCode::TaskCode(const Graph& graph, const Schedule& schedule, const Hardware& hardware)
+    : facts_(graph, hardware),
       step_(fuse_step(facts_, schedule)),
       writer_(facts_, step_, assign_buffers(facts_, step_, buffer_bytes_), tables_) {}
 
@@ -34,22 +34,22 @@ std::vector<std::string> TaskCode::of(TaskId task) {
     if (uses_float8(facts_.graph, facts_.graph.nodes[id]))
       return {"8-bit floats can be planned for but not compiled\n"};
   }
-  std::vector<Step> steps;
-  writer_.write(task, steps);
+  std::vector<Action> actions;
+  writer_.write(task, actions);
   std::vector<std::string> texts;
-  append(steps, texts);
+  append(actions, texts);
   return texts;
 }
 
-void TaskCode::append(const std::vector<Step>& steps, std::vector<std::string>& texts) const {
-  for (const Step& step : steps) {
-    if (const auto* launch = std::get_if<step::Launch>(&step.action)) {
+void TaskCode::append(const std::vector<Action>& actions, std::vector<std::string>& texts) const {
+  for (const Action& each : actions) {
+    if (const auto* launch = std::get_if<action::Launch>(&each.what)) {
       texts.push_back(to_text(tables_.kernels()[launch->kernel]));
-    } else if (const auto* matmul = std::get_if<step::Matmul>(&step.action)) {
+    } else if (const auto* matmul = std::get_if<action::Matmul>(&each.what)) {
       texts.push_back(to_text(*matmul));
-    } else if (const auto* call = std::get_if<step::External>(&step.action)) {
+    } else if (const auto* call = std::get_if<action::External>(&each.what)) {
       texts.push_back(fmt::format("the framework's own {}\n", call->op));
-    } else if (const auto* loop = std::get_if<step::Loop>(&step.action)) {
+    } else if (const auto* loop = std::get_if<action::Loop>(&each.what)) {
       texts.push_back(fmt::format("repeat {} times\n", loop->trips));
       append(loop->body, texts);
       texts.emplace_back("end of repeat\n");

@@ -1,9 +1,10 @@
 // Decides what is stored, for how long, and what may overwrite a dead tensor.
 #include <algorithm>
 
-#include "cutline/passes/fuse/fused_step.h"
-#include "cutline/passes/fuse/loop_body.h"
-#include "cutline/passes/kernels/describe.h"
+#include "compiler/ir/library_calls.h"
+#include "passes/fuse/fused_step.h"
+#include "passes/fuse/loop_body.h"
+#include "passes/kernels/describe.h"
 
 namespace cutline {
 namespace {
@@ -112,7 +113,7 @@ class BufferPlacer {
         !have_same_addresses(flow_.slots[slot].value, flow_.slots[input].value))
       return false;
     const Node& node = graph_.nodes[writer_of(slot).node];
-    if (node.as<op::Opaque>() || node.as<op::Loop>()) return false;
+    if (node.is_opaque() || node.as<op::Loop>()) return false;
     return last_task_[input] < task_of(slot) ||
            (last_task_[input] == task_of(slot) && can_overwrite(slot, input));
   }
@@ -132,7 +133,7 @@ class BufferPlacer {
   bool only_changes(SlotId slot, SlotId base) const {
     const Instance& writer = writer_of(slot);
     const Node& node = graph_.nodes[writer.node];
-    return (node.as<op::Scatter>() || node.as<op::Insert>()) && groups_[task_of(slot)].roots.size() == 1 &&
+    return node.has(ChangesBase) && groups_[task_of(slot)].roots.size() == 1 &&
            copied_slot(writer, 0) == base &&
            std::ranges::none_of(flow_.operands_of(writer).subspan(1),
                                 [&](SlotId other) { return reads(other, base); });
@@ -147,7 +148,7 @@ class BufferPlacer {
   SlotId copied_slot(const Instance& reader, size_t operand) const {
     const Node* view = graph_.producer(graph_.nodes[reader.node].operands[operand]);
     for (; view && view->kind() == OpKind::View; view = graph_.producer(view->operands[0])) {
-      if (!view->as<op::Alias>() && !view->as<op::Reshape>()) return kNone;
+      if (!view->has(KeepsOrder)) return kNone;
     }
     const SlotId slot = flow_.operands_of(reader)[operand];
     if (slot == kNone || !flow_.is_inlined(slot)) return slot;
@@ -241,7 +242,9 @@ class BufferPlacer {
   void place_workspace(TaskId task) {
     const Node& node = graph_.nodes[flow_.instances[groups_[task].roots[0]].node];
     int64_t bytes = 0;
-    if (node.as<op::Matmul>()) bytes = matmul_workspace_bytes(facts_.target, matmul_size(facts_, node));
+    if (const RoutineInfo* routine = routine_of(node); routine && !node.results.empty())
+      bytes = routine->workspace_bytes(graph_, node, facts_.layouts[node.result()]->strides,
+                                       facts_.hardware.target);
     if (const auto* loop = node.as<op::Loop>()) {
       bytes = facts_.bodies.at(loop->body.get())->arena.bytes;
       if (loop->tail) bytes = std::max(bytes, facts_.bodies.at(loop->tail.get())->arena.bytes);
@@ -284,18 +287,5 @@ class BufferPlacer {
 }  // namespace
 
 void place_buffers(const GraphFacts& facts, FusedStep& step) { BufferPlacer(facts, step).run(); }
-
-MatmulSize matmul_size(const GraphFacts& facts, const Node& matmul) {
-  const TensorType& lhs = facts.graph.type(matmul.operands[0]);
-  const Shape& shape = facts.graph.type(matmul.result()).shape;
-  const Strides& strides = facts.layouts[matmul.result()]->strides;
-  MatmulSize size{.rows = shape[shape.size() - 2],
-                  .columns = shape.back(),
-                  .depth = lhs.shape.back(),
-                  .operands = lhs.dtype};
-  size.batch = element_count(std::span(shape).first(shape.size() - 2));
-  if (size.columns > 1 && strides.back() != 1) std::swap(size.rows, size.columns);
-  return size;
-}
 
 }  // namespace cutline

@@ -1,8 +1,8 @@
-#include "cutline/passes/fuse/dataflow.h"
+#include "passes/fuse/dataflow.h"
 
 #include <algorithm>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -10,11 +10,7 @@ namespace {
 // Bounds on one inlined expression. They bound a kernel's size, and the depth to which its builder recurses.
 constexpr int kMostInlinedCost = 400;
 constexpr int kMostInlinedLeaves = 14;
-// Up to about four transcendental functions are cheaper to compute twice than to write and read back.
-constexpr int kMostDuplicatedCost = 64;
 constexpr int kMostRepeatedCost = 6;
-// A kernel evaluates every part of a concatenation at each position, so a long one's parts are not inlined.
-constexpr size_t kMostInlinedParts = 4;
 
 class DataflowTracer {
  public:
@@ -180,7 +176,7 @@ class DataflowTracer {
     if (graph_.updates.empty()) return false;
     const Slot& slot = flow_.slots[instance.first_slot];
     const Node& reader = graph_.nodes[flow_.instances[slot.last_reader].node];
-    if (!reader.as<op::Scatter>() && !reader.as<op::Insert>()) return false;
+    if (!reader.has(ChangesBase)) return false;
     return 2 * facts_.elements[slot.value] <= facts_.elements[reader.result()] &&
            std::ranges::any_of(flow_.leaves_of(instance), [&](const Leaf& leaf) {
              return std::ranges::count(graph_.updates, flow_.slots[leaf.slot].value, &Update::input) > 0;
@@ -205,7 +201,8 @@ class DataflowTracer {
     // A quarter to spare, for row statistics and weights that are read along with a tensor of the same size.
     const int64_t own = facts_.bytes[slot.value] + facts_.bytes[slot.value] / 4;
     const bool rereads = read > own && !is_broadcast_into_one_kernel(slot);
-    if (slot.readers > 1 && (rereads || instance.cost > kMostDuplicatedCost)) return true;
+    if (slot.readers > 1 && (rereads || instance.cost > facts_.hardware.scalar_ops_per_round_trip))
+      return true;
     if (read > 2 * own && ends_short_rows(instance)) return true;
     // Waiting for a reader beyond a call would keep more memory alive than the result takes.
     return dying > own && flow_.instances[slot.last_reader].calls_before != instance.calls_before;

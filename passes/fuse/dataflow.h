@@ -2,7 +2,7 @@
 // inlined into its readers or made a root, which one kernel computes.
 #pragma once
 
-#include "cutline/passes/fuse/facts.h"
+#include "passes/fuse/facts.h"
 
 namespace cutline {
 

@@ -1,8 +1,8 @@
-#include "cutline/passes/fuse/facts.h"
+#include "passes/fuse/facts.h"
 
 #include <algorithm>
 
-#include "cutline/passes/fuse/loop_body.h"
+#include "passes/fuse/loop_body.h"
 
 namespace cutline {
 namespace {
@@ -32,22 +32,13 @@ int64_t view_divisor(const Graph& graph, const Node& view) {
     }
     return 1;
   }
-  return view.as<op::Alias>() || view.as<op::Reshape>() ? 1 : kIrregular;
+  return view.has(KeepsOrder) ? 1 : kIrregular;
 }
 
 int64_t operand_divisor(const Graph& graph, const Node& node, size_t operand) {
-  if (node.as<op::Elementwise>() || (node.as<op::Gather>() && operand > 0)) {
-    return broadcast_divisor(graph.type(node.operands[operand]).shape, graph.type(node.result()).shape);
-  }
-  if (node.as<op::Insert>()) return operand == 0 ? 1 : kIrregular;
-  return node.as<op::Concat>() || node.as<op::Gather>() || node.as<op::Scatter>() ? kIrregular : 1;
-}
-
-int cost_of(const Node& node) {
-  if (const auto* elementwise = node.as<op::Elementwise>()) return std::max(1, info_of(elementwise->fn).cost);
-  if (node.as<op::Random>()) return 20;
-  if (const auto* reduce = node.as<op::Reduce>()) return reduce->combine == Combine::MaxSumExp ? 16 : 1;
-  return 2 * static_cast<int>(node.operands.size());
+  if (node.access(operand) != Access::Aligned) return kIrregular;
+  if (node.kind() != OpKind::Pointwise) return 1;
+  return broadcast_divisor(graph.type(node.operands[operand]).shape, graph.type(node.result()).shape);
 }
 
 Domain domain_of(const Graph& graph, const Node& node) {
@@ -86,19 +77,16 @@ std::vector<Edge> edges_to_storage(const GraphFacts& facts) {
 // For each value, the index arithmetic of the views behind it. That of a few views mostly cancels.
 std::vector<int> view_costs(const Graph& graph) {
   constexpr int kFreeViews = 16, kEach = 10;
-  std::vector<int> costs(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (node.kind() == OpKind::View) costs[node.result()] = costs[node.operands[0]] + kEach;
-  }
-  for (int& cost : costs) cost = std::max(0, cost - kFreeViews * kEach);
+  std::vector<int> costs = view_depths(graph);
+  for (int& cost : costs) cost = kEach * std::max(0, cost - kFreeViews);
   return costs;
 }
 
 }  // namespace
 
-GraphFacts::GraphFacts(const Graph& graph, Target target, bool is_body)
+GraphFacts::GraphFacts(const Graph& graph, const Hardware& hardware, bool is_body)
     : graph(graph),
-      target(target),
+      hardware(hardware),
       is_body(is_body),
       layouts(padded_layouts(graph)),
       storage(storage_of_values(graph)),
@@ -120,13 +108,12 @@ GraphFacts::GraphFacts(const Graph& graph, Target target, bool is_body)
     const Node& node = graph.nodes[id];
     nodes[id].kind = node.kind();
     if (node.kind() == OpKind::Generator || node.kind() == OpKind::View) continue;
-    nodes[id] = {node.kind(), domain_of(graph, node), cost_of(node), false,
+    nodes[id] = {node.kind(), domain_of(graph, node), scalar_ops_per_element(node), false,
                  static_cast<int32_t>(edges.size())};
     for (size_t i = 0; i < node.operands.size(); ++i) {
       Edge edge = to_storage[node.operands[i]];
       edge.divisor *= operand_divisor(graph, node, i);
-      const bool whole = node.kind() == OpKind::Call || node.as<op::Scatter>() || node.as<op::Concat>() ||
-                         node.as<op::Insert>();
+      const bool whole = node.kind() == OpKind::Call || node.access(i) == Access::Whole;
       const int64_t reads = whole ? elements[node.operands[i]] : nodes[id].domain.elements;
       edge.elements = std::min(edge.elements, reads);
       edge.repeats = edge.divisor == kIrregular && reads > edge.elements;
@@ -135,7 +122,8 @@ GraphFacts::GraphFacts(const Graph& graph, Target target, bool is_body)
     }
     if (const auto* loop = node.as<op::Loop>()) {
       for (const Graph* body : {loop->body.get(), loop->tail.get()}) {
-        if (body && !bodies.contains(body)) bodies[body] = std::make_shared<const PlannedBody>(*body, target);
+        if (body && !bodies.contains(body))
+          bodies[body] = std::make_shared<const PlannedBody>(*body, hardware);
       }
     }
   }

@@ -5,9 +5,9 @@
 #include <set>
 #include <span>
 
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/passes/layout.h"
-#include "cutline/passes/step_plan.h"
+#include "compiler/ir/kernel_limits.h"
+#include "passes/analysis/layout.h"
+#include "passes/fuse/step_plan.h"
 
 namespace cutline {
 
@@ -52,7 +52,7 @@ struct PlannedBody;
 
 struct GraphFacts {
   // A loop body's outputs are in its caller's memory.
-  GraphFacts(const Graph& graph, Target target, bool is_body = false);
+  GraphFacts(const Graph& graph, const Hardware& hardware, bool is_body = false);
 
   // One for each operand.
   std::span<const Edge> edges_of(NodeId node) const {
@@ -61,18 +61,18 @@ struct GraphFacts {
 
   // Whether kernels skew rows of this length. Like the lanes, it must not depend on what is fused.
   bool skews(int64_t columns) const {
-    return target == Target::Cuda && columns >= kShortestAlignedRow && columns % row_lanes != 0 &&
+    return hardware.target == Target::Cuda && columns >= kShortestAlignedRow && columns % row_lanes != 0 &&
            !padded_lengths.contains(columns);
   }
 
   // Whether the kernel sweeps rows that no single block of a GPU can hold.
   bool has_long_rows(const Domain& domain) const {
-    return target == Target::Cuda && domain.row_reductions > 0 &&
-           domain.columns > longest_resident_row(target, row_lanes);
+    return hardware.target == Target::Cuda && domain.row_reductions > 0 &&
+           domain.columns > longest_resident_row(hardware.target, row_lanes);
   }
 
   const Graph& graph;
-  Target target;
+  Hardware hardware;
   bool is_body;
   // The bytes that a GPU thread loads at once hold this many of the graph's narrowest floats. It is the same
   // for every row reduction, since it decides the order of their sums.

@@ -1,7 +1,7 @@
 // A StepPlan with all that compilation needs to follow it.
 #pragma once
 
-#include "cutline/passes/fuse/groups.h"
+#include "passes/fuse/groups.h"
 
 namespace cutline {
 
@@ -36,8 +36,5 @@ void place_buffers(const GraphFacts& facts, FusedStep& step);
 
 // Fills in the tasks, with their traffic and work.
 void measure_tasks(const GraphFacts& facts, FusedStep& step);
-
-// The sizes of a matmul as the library gets it, which is transposed if its result is wanted by columns.
-MatmulSize matmul_size(const GraphFacts& facts, const Node& matmul);
 
 }  // namespace cutline

@@ -1,8 +1,8 @@
-#include "cutline/passes/fuse/groups.h"
+#include "passes/fuse/groups.h"
 
 #include <algorithm>
 
-#include "cutline/compiler/ir/kernel_limits.h"
+#include "compiler/ir/kernel_limits.h"
 
 namespace cutline {
 namespace {
@@ -175,8 +175,9 @@ class Grouper {
   // A thread must keep the same columns from row to row, and have room for their sums.
   bool holds_columns(const Domain& domain) const {
     if (facts_.skews(domain.columns) && domain.stride == 1) return false;
-    if (domain.columns <= longest_row_with_many_column_sums(facts_.target, facts_.row_lanes)) return true;
-    return facts_.target == Target::Cuda && domain.columns <= kLongestClusterRow &&
+    if (domain.columns <= longest_row_with_many_column_sums(facts_.hardware.target, facts_.row_lanes))
+      return true;
+    return facts_.hardware.target == Target::Cuda && domain.columns <= kLongestClusterRow &&
            domain.column_reductions <= kMostLongColumnSums && domain.partials() >= kFewestClusters;
   }
 

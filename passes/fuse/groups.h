@@ -4,7 +4,7 @@
 // in return it takes linear time and hardly moves the peak.
 #pragma once
 
-#include "cutline/passes/fuse/dataflow.h"
+#include "passes/fuse/dataflow.h"
 
 namespace cutline {
 

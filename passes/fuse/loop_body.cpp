@@ -1,4 +1,4 @@
-#include "cutline/passes/fuse/loop_body.h"
+#include "passes/fuse/loop_body.h"
 
 #include <algorithm>
 #include <numeric>
@@ -29,25 +29,31 @@ Arena arena_of(const std::vector<Lifetime>& lifetimes) {
 
 }  // namespace
 
-PlannedBody::PlannedBody(const Graph& body, Target target)
-    : facts(body, target, true),
+PlannedBody::PlannedBody(const Graph& body, const Hardware& hardware)
+    : facts(body, hardware, true),
       step(fuse_step(facts, in_graph_order(body))),
       arena(arena_of(step.plan.lifetimes)) {}
 
 void PlannedBody::append_tasks(int64_t trips, std::vector<Task>& tasks) const {
+  // The device's bandwidth stands for work that is not in a loop. Only a loop that brings into the cache what
+  // would not fit it whole gains on that.
+  const auto bytes = static_cast<double>(arena.bytes);
+  const bool is_cached =
+      bytes <= facts.hardware.cache_bytes && bytes * static_cast<double>(trips) > facts.hardware.cache_bytes;
   const auto append = [&](Task task) {
     for (int64_t* total :
-         {&task.bytes_read, &task.bytes_written, &task.bytes_spared_by_clusters,
+         {&task.bytes_read, &task.bytes_written, &task.bytes_in_cache, &task.bytes_spared_by_clusters,
           &task.launches_spared_by_clusters, &task.matrix_flops, &task.scalar_ops, &task.launches})
       *total *= trips;
     task.nodes.clear();
     if (task.launches > 0) tasks.push_back(std::move(task));
   };
-  for (const Task& task : step.plan.tasks) {
+  for (Task task : step.plan.tasks) {
     if (task.inner) {
       std::ranges::for_each(*task.inner, append);
     } else {
-      append(task);
+      if (!is_cached) task.bytes_in_cache = 0;
+      append(std::move(task));
     }
   }
 }

@@ -2,13 +2,13 @@
 // which every trip reuses.
 #pragma once
 
-#include "cutline/passes/fuse/fused_step.h"
-#include "cutline/runtime/arena.h"
+#include "passes/fuse/fused_step.h"
+#include "runtime/arena.h"
 
 namespace cutline {
 
 struct PlannedBody {
-  PlannedBody(const Graph& body, Target target);
+  PlannedBody(const Graph& body, const Hardware& hardware);
 
   // Appends its kernels and matmuls, as totals over `trips`.
   void append_tasks(int64_t trips, std::vector<Task>& tasks) const;

@@ -4,9 +4,9 @@
 #include <ranges>
 #include <tuple>
 
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/passes/fuse/fused_step.h"
-#include "cutline/passes/fuse/loop_body.h"
+#include "compiler/ir/kernel_limits.h"
+#include "passes/fuse/fused_step.h"
+#include "passes/fuse/loop_body.h"
 
 namespace cutline {
 namespace {
@@ -27,12 +27,13 @@ class TaskMeter {
     const Instance& first = flow_.instances[group.roots[0]];
     const Node& node = graph_.nodes[first.node];
     Task task{.pass = first.pass};
+    own_bytes_ = 0;
     if (const auto* loop = node.as<op::Loop>()) {
       measure_loop(*loop, task);
     } else {
-      task.kind = node.as<op::Matmul>()   ? TaskKind::Matmul
-                  : node.as<op::Opaque>() ? TaskKind::External
-                                          : TaskKind::Fused;
+      task.kind = node.is_matmul()   ? TaskKind::Matmul
+                  : node.is_opaque() ? TaskKind::External
+                                     : TaskKind::Fused;
       const auto [once, again] = bytes_read(id);
       task.bytes_read = once + again + bytes_added_to(id);
       if (group.domain.columns <= kLongestClusterRow) task.bytes_spared_by_clusters = again;
@@ -53,6 +54,7 @@ class TaskMeter {
       task.bytes_read += updated;
       task.bytes_written += updated;
     }
+    task.bytes_in_cache = std::min(own_bytes_, task.bytes_read + task.bytes_written);
     return task;
   }
 
@@ -154,6 +156,7 @@ class TaskMeter {
       const ValueId value = flow_.slots[slot].value;
       const int64_t bytes = bytes_of(value, std::min(elements, facts_.elements[value]));
       once += bytes;
+      count_if_own(slot, bytes);
       again += bytes * std::max(0, std::popcount(sweeps) - 1);
     }
     return {once, again};
@@ -170,15 +173,21 @@ class TaskMeter {
     return bytes;
   }
 
-  int64_t bytes_written(const Group& group) const {
+  int64_t bytes_written(const Group& group) {
     int64_t bytes = 0;
     for (const InstanceId root : group.roots) {
       SlotId slot = flow_.instances[root].first_slot;
       for (const ValueId result : graph_.nodes[flow_.instances[root].node].results) {
-        if (step_.stored[slot++]) bytes += bytes_of(result, facts_.elements[result]);
+        const int64_t stored = step_.stored[slot] ? bytes_of(result, facts_.elements[result]) : 0;
+        bytes += stored;
+        count_if_own(slot++, stored);
       }
     }
     return bytes;
+  }
+
+  void count_if_own(SlotId slot, int64_t bytes) {
+    if (facts_.is_body && step_.lifetime_of_slot[slot] != kNone) own_bytes_ += bytes;
   }
 
   void list_nodes(TaskId id, Task& task) {
@@ -214,6 +223,8 @@ class TaskMeter {
   std::vector<int> sweep_;
   std::vector<uint32_t> sweeps_;
   std::vector<Read> reads_;
+  // The task's traffic to a loop body's own buffers.
+  int64_t own_bytes_ = 0;
   std::vector<InstanceId> members_;
   std::map<std::tuple<const Graph*, const Graph*, int64_t>, std::shared_ptr<const std::vector<Task>>> loops_;
 };

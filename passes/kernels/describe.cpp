@@ -1,10 +1,10 @@
-#include "cutline/passes/kernels/describe.h"
+#include "passes/kernels/describe.h"
 
 #include <algorithm>
 #include <ranges>
 
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/passes/kernels/geometry.h"
+#include "compiler/ir/kernel_limits.h"
+#include "passes/kernels/geometry.h"
 
 namespace cutline {
 namespace {
@@ -118,8 +118,8 @@ class GroupFiller {
   // A row that stays on chip is cheaper to sweep twice than to rescale as it goes. The choice rests on the
   // row's length alone, since the two ways round differently.
   void add_max_sum_exp(const Instance& instance, InstrId value, DType type) {
-    const bool resident =
-        b_.geometry().columns <= longest_resident_row(context_.facts.target, context_.facts.row_lanes);
+    const bool resident = b_.geometry().columns <=
+                          longest_resident_row(context_.facts.hardware.target, context_.facts.row_lanes);
     const InstrId max =
         b_.add(kernel::RowReduce{resident ? Combine::Max : Combine::MaxSumExp}, type, {value});
     const InstrId sum = resident ? b_.add(kernel::RowReduce{Combine::Sum}, type,
@@ -160,8 +160,9 @@ int64_t scatter_groups(const GraphFacts& facts, const Node& node, const std::vec
     }
   }
   const int64_t destinations = facts.elements[node.result()] / geometry.columns;
-  const int64_t wanted =
-      facts.target == Target::Cpu ? (geometry.columns >= 64 ? 16 : 1) : ceil_div(1 << 18, geometry.columns);
+  const int64_t wanted = facts.hardware.target == Target::Cpu
+                             ? (geometry.columns >= 64 ? 2 * facts.hardware.processors : 1)
+                             : ceil_div(facts.hardware.resident_threads, geometry.columns);
   return std::max<int64_t>(1, std::min({wanted, destinations, geometry.rows / 8, int64_t{1024}}));
 }
 

@@ -1,7 +1,7 @@
 // Turns fused groups into kernel descriptions.
 #pragma once
 
-#include "cutline/passes/kernels/elements.h"
+#include "passes/kernels/elements.h"
 
 namespace cutline {
 

@@ -1,6 +1,6 @@
-#include "cutline/passes/kernels/elements.h"
+#include "passes/kernels/elements.h"
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -23,7 +23,7 @@ ElementEmitter::ElementEmitter(const TaskContext& context, KernelBuilder& builde
       algebra_(builder.algebra()) {}
 
 Index ElementEmitter::through_view(const Node& view, const Index& position) {
-  if (view.as<op::Alias>() || view.as<op::Reshape>()) return position;
+  if (view.has(KeepsOrder)) return position;
   const Shape& from = graph_.type(view.operands[0]).shape;
   Layout layout{0, row_major_strides(from)};
   if (const auto* slice = view.as<op::Slice>()) {
@@ -92,7 +92,8 @@ InstrId ElementEmitter::pointwise(const Instance& instance, const Index& positio
     return b_.add(kernel::Random{}, graph_.type(node.result()).dtype, {value, b_.parameter(random->stream)});
   const auto* check = node.as<op::CheckIndex>();
   ensure(check != nullptr, "a pointwise op has no kernel code");
-  if (check->cpu_only && context_.facts.target != Target::Cpu) return b_.literal(int64_t{0}, DType::I64);
+  if (check->cpu_only && context_.facts.hardware.target != Target::Cpu)
+    return b_.literal(int64_t{0}, DType::I64);
   return b_.add(kernel::CheckIndex{check->size, check->wraps}, DType::I64,
                 {value, b_.parameter(context_.check_number(node)), mask});
 }

@@ -5,8 +5,8 @@
 #include <functional>
 #include <tuple>
 
-#include "cutline/passes/fuse/fused_step.h"
-#include "cutline/passes/kernels/kernel_builder.h"
+#include "passes/fuse/fused_step.h"
+#include "passes/kernels/kernel_builder.h"
 
 namespace cutline {
 

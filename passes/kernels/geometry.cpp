@@ -1,4 +1,4 @@
-#include "cutline/passes/kernels/geometry.h"
+#include "passes/kernels/geometry.h"
 
 #include <algorithm>
 #include <bit>
@@ -10,8 +10,6 @@ namespace {
 using kernel::Geometry;
 using kernel::Skeleton;
 
-// One AVX-512 register of f32, or two of AVX2. The same on every CPU, so that sums are too.
-constexpr int kCpuLanes = 16;
 constexpr int64_t kGpuAccessBytes = 16;
 constexpr int64_t kSmallestTransposed = 16;
 
@@ -110,18 +108,19 @@ BoundKernel build_transpose(Target target, Geometry geometry, const KernelFiller
 }  // namespace
 
 BoundKernel build_map(const GraphFacts& facts, int64_t elements, const KernelFiller& fill) {
-  Built flat = build_with_best_lanes(facts.target, map_geometry(elements, elements), fill);
+  Built flat = build_with_best_lanes(facts.hardware.target, map_geometry(elements, elements), fill);
   BoundKernel best = std::move(flat.bound);
   for (const int64_t columns : flat.findings.column_periods) {
     if (columns == 1 || columns >= elements || elements % columns != 0) continue;
     const Geometry geometry = map_geometry(elements, columns);
     Geometry aligned = geometry;
     aligned.skewed = facts.skews(columns);
-    Built candidate = build_with_best_lanes(facts.target, aligned, fill);
+    Built candidate = build_with_best_lanes(facts.hardware.target, aligned, fill);
     if (candidate.findings.transposed_loads > 0 && std::min(geometry.rows, columns) >= kSmallestTransposed) {
-      return build_transpose(facts.target, geometry, fill);
+      return build_transpose(facts.hardware.target, geometry, fill);
     }
-    if (estimated_cost(facts.target, candidate.bound.kernel) < estimated_cost(facts.target, best.kernel))
+    if (estimated_cost(facts.hardware.target, candidate.bound.kernel) <
+        estimated_cost(facts.hardware.target, best.kernel))
       best = std::move(candidate.bound);
   }
   return best;
@@ -130,15 +129,16 @@ BoundKernel build_map(const GraphFacts& facts, int64_t elements, const KernelFil
 BoundKernel build_shaped(const GraphFacts& facts, Geometry geometry, const KernelFiller& fill) {
   if (geometry.skeleton != Skeleton::Rows) {
     geometry.skewed = geometry.row_stride > 1 && facts.skews(geometry.columns);
-    return build_with_best_lanes(facts.target, geometry, fill).bound;
+    return build_with_best_lanes(facts.hardware.target, geometry, fill).bound;
   }
   // By the row's length alone, since the lanes decide the order of its sums. Short odd rows are not aligned.
   const int gpu_lanes = geometry.columns < kShortestAlignedRow
                             ? static_cast<int>(std::gcd<int64_t>(facts.row_lanes, geometry.columns))
                             : facts.row_lanes;
-  geometry.lanes = lanes_within(facts.target == Target::Cpu ? kCpuLanes : gpu_lanes, geometry.columns);
+  geometry.lanes =
+      lanes_within(facts.hardware.target == Target::Cpu ? kCpuLanes : gpu_lanes, geometry.columns);
   geometry.skewed = facts.skews(geometry.columns);
-  return build(facts.target, geometry, fill).bound;
+  return build(facts.hardware.target, geometry, fill).bound;
 }
 
 }  // namespace cutline

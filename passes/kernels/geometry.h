@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "cutline/passes/fuse/facts.h"
-#include "cutline/passes/kernels/kernel_builder.h"
+#include "passes/fuse/facts.h"
+#include "passes/kernels/kernel_builder.h"
 
 namespace cutline {
 

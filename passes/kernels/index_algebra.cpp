@@ -1,4 +1,4 @@
-#include "cutline/passes/kernels/index_algebra.h"
+#include "passes/kernels/index_algebra.h"
 
 #include <algorithm>
 #include <functional>

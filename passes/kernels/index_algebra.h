@@ -8,7 +8,7 @@
 #include <map>
 #include <vector>
 
-#include "cutline/runtime/shape.h"
+#include "runtime/shape.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/passes/kernels/kernel_builder.h"
+#include "passes/kernels/kernel_builder.h"
 
 #include <algorithm>
 #include <numeric>

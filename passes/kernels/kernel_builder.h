@@ -4,9 +4,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "cutline/compiler/ir/kernel.h"
-#include "cutline/passes/kernels/index_algebra.h"
-#include "cutline/runtime/program.h"
+#include "compiler/ir/kernel.h"
+#include "passes/kernels/index_algebra.h"
+#include "runtime/program.h"
 
 namespace cutline {
 

@@ -1,42 +1,40 @@
-#include "cutline/passes/legalize/canonical_loops.h"
+#include "passes/legalize/canonical_loops.h"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <span>
 
-#include "cutline/compiler/ir/identity.h"
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/compiler/ir/rewriter.h"
+#include "compiler/ir/identity.h"
+#include "compiler/ir/kernel_limits.h"
+#include "compiler/ir/rewriter.h"
 
 namespace cutline {
 namespace {
 
-// A longer list of parts becomes a tree, which bounds the arguments of a kernel.
-constexpr size_t kMostConcatParts = 16;
 // A longer chain of views is broken by a copy, which bounds the depth of a kernel's index expressions.
 constexpr int kLongestViewChain = 64;
 
 // How many rows make one partial result. Short runs keep the sum accurate and the device full, but each level
 // writes partial results that the next reads again.
-op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, Target target) {
-  constexpr int64_t kShortRun = 64;
-  if (rows <= kShortRun || target == Target::Cpu) return {combine, std::min(rows, kShortRun)};
-  // Enough sums to fill an H100 twice over. With 32 rows in each, a 16-bit norm's are 5% of its traffic.
-  const auto wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>((1 << 22) / columns), 16, 4096);
-  const bool has_rows_to_spare = columns <= 256 || rows >= 512 * kShortRun;
-  const int64_t block = std::max(has_rows_to_spare ? kShortRun : 32, ceil_div(rows, wanted));
+op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, const Hardware& hardware) {
+  if (rows <= kColumnRun || hardware.target == Target::Cpu) return {combine, std::min(rows, kColumnRun)};
+  // Enough sums of eight lanes to fill the card twice. With 32 rows in each, a 16-bit norm's are 5% of its
+  // traffic.
+  const int64_t sums = 2 * 8 * hardware.resident_threads;
+  const auto wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(sums / columns), 16, 4096);
+  const bool has_rows_to_spare = columns <= 256 || rows >= 512 * kColumnRun;
+  const int64_t block = std::max(has_rows_to_spare ? kColumnRun : 32, ceil_div(rows, wanted));
   // Odd rows that lie this far apart start at the same place in a vector.
   const bool is_skewed = columns >= kShortestAlignedRow && rows >= 8 * block;
   return {combine, block, is_skewed ? 8 / std::gcd<int64_t>(8, columns) : 1};
 }
 
 // The length of the pieces into which to cut each row where rows alone would leave the device idle.
-int64_t row_piece(int64_t rows, int64_t length, Target target) {
-  const bool cpu = target == Target::Cpu;
-  const int64_t shortest = cpu ? 16384 : 4096;
-  if (rows >= (cpu ? 16 : 256) || length < 4 * shortest) return length;
-  const int64_t wanted = round_up(std::max(shortest, ceil_div(length * rows, 2048)), 16);
+int64_t row_piece(int64_t rows, int64_t length, const Hardware& hardware) {
+  const int64_t shortest = hardware.target == Target::Cpu ? 16384 : 4096;
+  if (rows >= 2 * hardware.processors || length < 4 * shortest) return length;
+  const int64_t wanted = round_up(std::max(shortest, ceil_div(length * rows, 16 * hardware.processors)), 16);
   // A piece that divides the row needs no padding, and so can fuse with whatever makes the row.
   for (int64_t pieces = std::max<int64_t>(2, length / wanted); pieces <= 2 * length / wanted; ++pieces) {
     if (length % (pieces * 16) == 0) return length / pieces;
@@ -46,18 +44,17 @@ int64_t row_piece(int64_t rows, int64_t length, Target target) {
 
 class LoopCanonicalizer {
  public:
-  LoopCanonicalizer(const Graph& graph, Target target) : old_(graph), target_(target), rewriter_(graph) {}
+  LoopCanonicalizer(const Graph& graph, const Hardware& hardware)
+      : old_(graph), hardware_(hardware), rewriter_(graph) {}
 
   Graph run() {
-    std::vector<int> views_behind(old_.values.size());
+    const std::vector<int> depths = view_depths(old_);
     for (const Node& node : old_.nodes) {
       rewriter_.at(node);
       const std::vector<ValueId> results = rewritten(node);
       if (results.empty()) rewriter_.keep(node);
       for (size_t i = 0; i < results.size(); ++i) rewriter_.replace(node.results[i], results[i]);
-      if (node.kind() != OpKind::View) continue;
-      views_behind[node.result()] = (views_behind[node.operands[0]] + 1) % kLongestViewChain;
-      if (views_behind[node.result()] == 0)
+      if (node.kind() == OpKind::View && depths[node.result()] % kLongestViewChain == 0)
         rewriter_.replace(node.result(), b_.copy(rewriter_[node.result()]));
     }
     return rewriter_.finish();
@@ -68,7 +65,7 @@ class LoopCanonicalizer {
 
   // The node's new results, or nothing to keep it as it is.
   std::vector<ValueId> rewritten(const Node& node) {
-    if (node.kind() == OpKind::Generator || node.kind() == OpKind::View || node.as<op::Opaque>()) return {};
+    if (node.kind() == OpKind::Generator || node.kind() == OpKind::View || node.is_opaque()) return {};
     if (std::ranges::all_of(node.results, [&](ValueId result) { return is_empty(result); })) {
       std::vector<ValueId> results;
       results.reserve(node.results.size());
@@ -84,7 +81,7 @@ class LoopCanonicalizer {
     if (const auto* concat = node.as<op::Concat>(); concat && node.operands.size() > kMostConcatParts) {
       return {concat_tree(rewriter_.operands_of(node), concat->dim)};
     }
-    if (node.as<op::Matmul>()) return simpler_matmul(node, type);
+    if (node.is_matmul()) return simpler_matmul(node, type);
     return {};
   }
 
@@ -107,7 +104,7 @@ class LoopCanonicalizer {
     while (parts.size() > 1) {
       std::vector<ValueId> joined;
       for (size_t first = 0; first < parts.size(); first += kMostConcatParts) {
-        const size_t last = std::min(parts.size(), first + kMostConcatParts);
+        const size_t last = std::min<size_t>(parts.size(), first + kMostConcatParts);
         joined.push_back(b_.concat({parts.begin() + first, parts.begin() + last}, dim));
       }
       parts = std::move(joined);
@@ -148,7 +145,8 @@ class LoopCanonicalizer {
     // Neighbouring threads or lanes should read neighbouring elements, and a few cannot share a short row.
     int innermost = static_cast<int>(shape.size()) - 1;
     while (shape[innermost] == 1) --innermost;
-    const bool by_columns = !std::ranges::binary_search(dims, innermost) || (length < 16 && results >= 64);
+    const bool by_columns =
+        !std::ranges::binary_search(dims, innermost) || (length < kShortestSummedRow && results >= 64);
     const ValueId permuted = b_.permute(value, order_with(dims, type.rank(), by_columns));
     const ValueId total = by_columns
                               ? down_columns(combine, b_.reshape(permuted, {length, results}), type.dtype)
@@ -181,16 +179,15 @@ class LoopCanonicalizer {
 
   // Eager's CPU sums run in cascades, which chains of f32 do not match.
   bool adds_in_f64(Combine combine, DType dtype) const {
-    return target_ == Target::Cpu && combine == Combine::Sum && dtype == DType::F32;
+    return hardware_.target == Target::Cpu && combine == Combine::Sum && dtype == DType::F32;
   }
 
   ValueId down_columns(Combine combine, ValueId matrix, DType dtype) {
-    // Over more rows the first level's roundings average out, and f64 would slow the kernel that holds it.
-    constexpr int64_t kMostWideRows = 1024;
     const int64_t length = b_.shape(matrix)[0], columns = b_.shape(matrix)[1];
     for (int64_t rows = length; rows > 1;) {
-      const op::ColumnReduce level = column_level(combine, rows, columns, target_);
-      const bool is_wide = adds_in_f64(combine, dtype) && (rows < length || rows <= kMostWideRows);
+      const op::ColumnReduce level = column_level(combine, rows, columns, hardware_);
+      // The first level is a cascade itself, and f64 would slow the kernel that holds it.
+      const bool is_wide = adds_in_f64(combine, dtype) && rows < length;
       rows = level.partials(rows);
       const DType result = is_wide ? DType::F64 : rows > 1 ? arithmetic_type(dtype) : dtype;
       matrix = b_.add_one(level, {matrix}, {result, {rows, columns}});
@@ -202,9 +199,9 @@ class LoopCanonicalizer {
     const int64_t rows = b_.shape(matrix)[0], length = b_.shape(matrix)[1];
     // A CPU's lane adds in one chain, and f64 has no wider type to do that in.
     constexpr int64_t kLongestF64Piece = 1024;
-    const bool is_long_chain = target_ == Target::Cpu && dtype == DType::F64 && combine == Combine::Sum &&
-                               length > 2 * kLongestF64Piece;
-    const int64_t piece = is_long_chain ? kLongestF64Piece : row_piece(rows, length, target_);
+    const bool is_long_chain = hardware_.target == Target::Cpu && dtype == DType::F64 &&
+                               combine == Combine::Sum && length > 2 * kLongestF64Piece;
+    const int64_t piece = is_long_chain ? kLongestF64Piece : row_piece(rows, length, hardware_);
     const int64_t pieces = ceil_div(length, piece);
     if (pieces == 1) return b_.reduce(combine, matrix, {1}, dtype);
     const DType partial = arithmetic_type(dtype);
@@ -213,19 +210,22 @@ class LoopCanonicalizer {
       matrix = b_.insert(padding, b_.convert(matrix, partial), 1, 0);
     }
     const bool is_wide = adds_in_f64(combine, dtype);
-    matrix = b_.reduce(combine, b_.reshape(matrix, {rows * pieces, piece}), {1}, is_wide ? DType::F64 : partial);
+    matrix =
+        b_.reduce(combine, b_.reshape(matrix, {rows * pieces, piece}), {1}, is_wide ? DType::F64 : partial);
     matrix = b_.reduce(combine, b_.reshape(matrix, {rows, pieces}), {1}, is_wide ? DType::F64 : dtype);
     return b_.convert(matrix, dtype);
   }
 
   const Graph& old_;
-  Target target_;
+  Hardware hardware_;
   Rewriter rewriter_;
   Builder& b_ = rewriter_.builder();
 };
 
 }  // namespace
 
-Graph canonicalize_loops(const Graph& graph, Target target) { return LoopCanonicalizer(graph, target).run(); }
+Graph canonicalize_loops(const Graph& graph, const Hardware& hardware) {
+  return LoopCanonicalizer(graph, hardware).run();
+}
 
 }  // namespace cutline

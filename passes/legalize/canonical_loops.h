@@ -2,11 +2,12 @@
 // on empty tensors.
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
+#include "passes/cost/cost_model.h"
 
 namespace cutline {
 
 // How a reduction is split depends on its shape and the target alone.
-Graph canonicalize_loops(const Graph& graph, Target target);
+Graph canonicalize_loops(const Graph& graph, const Hardware& hardware);
 
 }  // namespace cutline

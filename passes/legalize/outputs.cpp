@@ -1,12 +1,12 @@
-#include "cutline/passes/legalize/outputs.h"
+#include "passes/legalize/outputs.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "cutline/compiler/ir/builder.h"
-#include "cutline/passes/layout.h"
+#include "compiler/ir/builder.h"
+#include "passes/analysis/layout.h"
 
 namespace cutline {
 namespace {
@@ -26,7 +26,7 @@ bool rows_are_contiguous(const Shape& shape, const Strides& strides) {
 }
 
 bool can_write(const Node& node, const Shape& shape, const Strides& strides, bool accumulated) {
-  if (node.as<op::Matmul>()) {
+  if (node.is_matmul()) {
     // A result that is wanted by columns is made by swapping the operands, which a bias would not follow.
     const std::optional<Matrices> matrices = as_matrices(shape, strides);
     return matrices && (node.operands.size() == 2 || (matrices->strides[2] == 1 && !accumulated));
@@ -42,7 +42,8 @@ bool is_written_in_place(const Graph& graph, const NamedValue& output, const std
   if (!node || node->kind() == OpKind::Generator) return false;
   const Shape& shape = graph.type(wanted->storage).shape;
   const bool row_major = is_row_major(shape, wanted->strides);
-  if (const auto* opaque = node->as<op::Opaque>()) {
+  if (node->is_opaque()) {
+    const auto* opaque = node->as<op::LibraryCall>();
     const size_t result = wanted->storage - node->result();
     const bool stated =
         result < opaque->result_strides.size() && opaque->result_strides[result].size() == shape.size();
@@ -77,7 +78,7 @@ std::set<ValueId> storage_tiled_by_gradients(const Graph& graph, const std::vect
       return part.first == std::exchange(end, end + part.second);
     };
     const Node* producer = graph.producer(base);
-    if (producer && !producer->as<op::Opaque>() && std::ranges::all_of(parts, follows) &&
+    if (producer && !producer->is_opaque() && std::ranges::all_of(parts, follows) &&
         end == graph.type(base).elements())
       tiled.insert(base);
   }

@@ -1,7 +1,7 @@
 // Gives every output memory of its own, in the caller's layout.
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
+#include "compiler/ir/graph.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/passes/report/call_order.h"
+#include "passes/report/call_order.h"
 
 #include <algorithm>
 

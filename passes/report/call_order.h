@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cutline/passes/step_plan.h"
+#include "passes/fuse/step_plan.h"
 
 namespace cutline {
 

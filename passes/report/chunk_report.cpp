@@ -1,16 +1,14 @@
-#include "cutline/passes/report/chunk_report.h"
+#include "passes/report/chunk_report.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "cutline/passes/partition/options.h"
-#include "cutline/passes/report/words.h"
+#include "compiler/format/words.h"
+#include "passes/options.h"
 
 namespace cutline {
 namespace {
-
-constexpr size_t kMostKeptLines = 4;
 
 std::string_view described(Chunked::Backward backward) {
   constexpr std::string_view kTexts[] = {"forward only", "gradients made in forward",
@@ -41,19 +39,6 @@ std::string chunked_section(const std::vector<Chunked>& chunked, bool all) {
     first = last;
   }
   return fmt::format("Chunked, so never held whole:\n{}\n", table.text());
-}
-
-std::string kept_whole_lines(const std::vector<KeptWhole>& kept) {
-  std::string text;
-  for (size_t i = 0; i < std::min(kept.size(), kMostKeptLines); ++i) {
-    const KeptWhole& each = kept[i];
-    text += fmt::format("'{}' ({}, {}) cannot be chunked: the {} '{}' keeps it whole.\n",
-                        printable(each.value), to_string(each.type), format_size(each.type.bytes()),
-                        each.cause == KeptWhole::Cause::Output ? "output" : "recompute mark on",
-                        printable(each.culprit));
-  }
-  if (kept.size() > kMostKeptLines) text += fmt::format("Nor can {} more.\n", kept.size() - kMostKeptLines);
-  return text;
 }
 
 }  // namespace cutline

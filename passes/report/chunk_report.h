@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "cutline/passes/chunk/notes.h"
+#include "passes/rewrite/chunk/notes.h"
 
 namespace cutline {
 
@@ -13,8 +13,5 @@ std::string_view name_of(Chunked::Backward backward);
 
 // A table and a blank line, or nothing. Equal layers share a row unless `all` is set.
 std::string chunked_section(const std::vector<Chunked>& chunked, bool all);
-
-// One line for each.
-std::string kept_whole_lines(const std::vector<KeptWhole>& kept);
 
 }  // namespace cutline

@@ -1,11 +1,12 @@
-#include "cutline/passes/report/explain.h"
+#include "passes/report/explain.h"
 
 #include <algorithm>
 
-#include "cutline/compiler/format/trace.h"
-#include "cutline/passes/partition/partitioner.h"
-#include "cutline/passes/report/words.h"
-#include "cutline/runtime/error.h"
+#include "compiler/format/trace.h"
+#include "compiler/format/words.h"
+#include "passes/cut/partitioner.h"
+#include "passes/search/refusal.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -139,11 +140,14 @@ Explanation explain(const Plan& plan, std::string_view name, const Trace* trace)
   if (has_no_choice) return explanation;
   const Graph forced = with_other_choice(problem, base, explanation.reason.fate);
   try {
-    const Partitioner partitioner(forced, plan.target, plan.device, plan.options, trace);
-    explanation.otherwise =
-        compare(summarize(problem, plan), summarize(partitioner.problem(), partitioner.choose()));
-  } catch (const BudgetError& error) {
-    explanation.obstacle = error.what();
+    Partitioner partitioner(forced, plan.hardware(), plan.device, plan.options, trace);
+    if (const std::optional<std::string> conflict = partitioner.conflict()) throw UserError("{}", *conflict);
+    const Choice other = partitioner.pick(plan.options.peak_memory);
+    if (fits(other.totals, plan.options.peak_memory, plan.options.saved_bytes)) {
+      explanation.otherwise = compare(summarize(problem, plan), summarize(partitioner.problem(), other));
+    } else {
+      explanation.obstacle = refusal_of(partitioner.problem(), plan.options, other).message;
+    }
   } catch (const UserError& error) {
     explanation.obstacle = error.what();
   }

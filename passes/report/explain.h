@@ -1,7 +1,7 @@
 // Why a value is saved or not, and what the other choice would cost.
 #pragma once
 
-#include "cutline/passes/report/summary.h"
+#include "passes/report/summary.h"
 
 namespace cutline {
 

@@ -1,8 +1,8 @@
-#include "cutline/passes/report/json_report.h"
+#include "passes/report/json_report.h"
 
 #include <nlohmann/json.hpp>
 
-#include "cutline/passes/report/chunk_report.h"
+#include "passes/report/chunk_report.h"
 
 namespace cutline {
 namespace {
@@ -13,7 +13,8 @@ Json json_of(const Totals& totals) {
   return {{"saved_bytes", totals.saved_bytes},     {"peak_bytes", totals.peak_bytes},
           {"forward_flops", totals.forward_flops}, {"recomputed_flops", totals.recomputed_flops},
           {"traffic_bytes", totals.traffic_bytes}, {"launches", totals.launches},
-          {"predicted_seconds", totals.seconds}};
+          {"predicted_seconds", totals.seconds},   {"forward_peak_bytes", totals.memory.forward_peak},
+          {"held_bytes", totals.memory.held},      {"backward_peak_bytes", totals.memory.backward_peak}};
 }
 
 Json json_of(const std::vector<SavedValue>& values) {

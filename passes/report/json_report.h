@@ -1,7 +1,7 @@
 // Reports for programs. A report is one JSON object, whose keys docs/cost-model.md lists.
 #pragma once
 
-#include "cutline/passes/report/explain.h"
+#include "passes/report/explain.h"
 
 namespace cutline {
 

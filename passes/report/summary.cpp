@@ -1,4 +1,4 @@
-#include "cutline/passes/report/summary.h"
+#include "passes/report/summary.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,8 +1,8 @@
 // A plan in the user's terms: the names of their values and nodes, and no ids.
 #pragma once
 
-#include "cutline/passes/partition/problem.h"
-#include "cutline/passes/plan.h"
+#include "passes/cut/problem.h"
+#include "passes/plan.h"
 
 namespace cutline {
 

@@ -1,12 +1,12 @@
-#include "cutline/passes/report/text_report.h"
+#include "passes/report/text_report.h"
 
 #include <algorithm>
 #include <map>
 
 #include <fmt/core.h>
 
-#include "cutline/passes/report/chunk_report.h"
-#include "cutline/passes/report/words.h"
+#include "compiler/format/words.h"
+#include "passes/report/chunk_report.h"
 
 namespace cutline {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "cutline/passes/report/explain.h"
+#include "passes/report/explain.h"
 
 namespace cutline {
 

@@ -1,10 +1,10 @@
-#include "cutline/runtime/cpu/vector_matmul.h"
+#include "runtime/cpu/vector_matmul.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #define CUTLINE_VECTORS gnu::target("avx512f")
-#include "cutline/runtime/cpu/blocked_matmul.h"
+#include "runtime/cpu/blocked_matmul.h"
 
 namespace cutline::tiles {
 namespace {

@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "cutline/runtime/cpu/lookahead.h"
+#include "runtime/cpu/lookahead.h"
 
 namespace cutline::tiles {
 

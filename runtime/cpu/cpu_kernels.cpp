@@ -4,9 +4,9 @@
 #include <set>
 #include <sstream>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/kernels.h"
-#include "cutline/runtime/shared_library.h"
+#include "runtime/error.h"
+#include "runtime/kernels.h"
+#include "runtime/shared_library.h"
 
 namespace cutline {
 namespace {
@@ -47,7 +47,7 @@ class CpuLauncher final : public Launcher {
   CpuLauncher(std::span<const CpuKernel> kernels, Host& host, uint64_t seed)
       : kernels_(kernels), host_(host), control_{.seed = seed} {}
 
-  void launch(const step::Launch& launch, std::span<void* const> arguments) override {
+  void launch(const action::Launch& launch, std::span<void* const> arguments) override {
     const CpuKernel& kernel = kernels_[launch.kernel];
     const auto run = [&](int64_t begin, int64_t end) {
       kernel.function(arguments.data(), launch.scalars.data(), &control_, begin, end);

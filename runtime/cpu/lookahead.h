@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cutline/runtime/matmul_tiles.h"
+#include "runtime/matmul_tiles.h"
 
 namespace cutline::tiles {
 

@@ -1,7 +1,7 @@
 // f32 matmuls for hosts on which PyTorch's BLAS leaves part of the processor idle.
 #pragma once
 
-#include "cutline/runtime/matmul_tiles.h"
+#include "runtime/matmul_tiles.h"
 
 namespace cutline::tiles {
 

@@ -1,9 +1,9 @@
-#include "cutline/runtime/cuda/card.h"
+#include "runtime/cuda/card.h"
 
 #include <array>
 
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/error.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {

@@ -1,4 +1,4 @@
-#include "cutline/runtime/cuda/control.h"
+#include "runtime/cuda/control.h"
 
 #include <cstddef>
 

@@ -1,8 +1,8 @@
 // A Control in a GPU's memory. The GPU's context must be current.
 #pragma once
 
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/host.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/host.h"
 
 namespace cutline {
 

@@ -1,7 +1,7 @@
 // cuBLASLt is column-major, and a row-major matrix read as column-major is its transpose. So we ask for
 // result^T = rhs^T x lhs^T: the library's A is our rhs, its B our lhs, and its bias, which runs down a column
 // of D, runs along a row of our result.
-#include "cutline/runtime/cuda/cublas.h"
+#include "runtime/cuda/cublas.h"
 
 #include <algorithm>
 #include <array>
@@ -11,10 +11,10 @@
 
 #include <cublasLt.h>
 
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/cuda/pip_folders.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/shared_library.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/pip_folders.h"
+#include "runtime/error.h"
+#include "runtime/shared_library.h"
 
 namespace cutline {
 namespace {

@@ -1,7 +1,7 @@
 // Matmuls through cuBLASLt, which is opened when the first of these is made.
 #pragma once
 
-#include "cutline/runtime/host.h"
+#include "runtime/host.h"
 
 namespace cutline {
 

@@ -1,11 +1,11 @@
-#include "cutline/runtime/cuda/cuda_host.h"
+#include "runtime/cuda/cuda_host.h"
 
 #include <algorithm>
 
-#include "cutline/runtime/cuda/cublas.h"
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/tensor.h"
+#include "runtime/cuda/cublas.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 namespace {
@@ -117,7 +117,7 @@ Memory CudaHost::ones(DType dtype, int64_t count) {
   return memory;
 }
 
-void CudaHost::prepare(const step::Matmul& matmul) {
+void CudaHost::prepare(const action::Matmul& matmul) {
   const ContextScope scope(*gpu_);
   cublas();
   if (matmul.bias) ones(matmul.result.type.dtype, matmul.result.type.shape[1]);

@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/host.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/host.h"
 
 namespace cutline {
 
@@ -31,7 +31,7 @@ class CudaHost : public Host {
   void limit_pool(uint64_t bytes);
 
   // Makes what the matmul will need, so that matmul() allocates nothing and can be captured.
-  void prepare(const step::Matmul& matmul);
+  void prepare(const action::Matmul& matmul);
 
   // What matmul() falls back on where cuBLASLt has no kernel with a bias for the call's types and alignment.
   void matmul_with_separate_bias(const MatmulCall& call);

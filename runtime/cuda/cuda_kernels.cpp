@@ -2,10 +2,10 @@
 #include <array>
 #include <tuple>
 
-#include "cutline/runtime/cuda/control.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/kernels.h"
+#include "runtime/cuda/control.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/kernels.h"
 
 namespace cutline {
 namespace {
@@ -28,7 +28,7 @@ class CudaLauncher final : public Launcher {
     clear_fault(control_, stream_);
   }
 
-  void launch(const step::Launch& launch, std::span<void* const> arguments) override {
+  void launch(const action::Launch& launch, std::span<void* const> arguments) override {
     const auto& [code, function] = kernels_[launch.kernel];
     if (std::ranges::count(code->grid, 0) > 0) return;
     values_.clear();

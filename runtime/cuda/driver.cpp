@@ -1,8 +1,8 @@
-#include "cutline/runtime/cuda/driver.h"
+#include "runtime/cuda/driver.h"
 
 #include <cstdio>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <cuda.h>
 
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/shared_library.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/shared_library.h"
 
 namespace cutline {
 

@@ -1,9 +1,9 @@
-#include "cutline/runtime/cuda/gpu.h"
+#include "runtime/cuda/gpu.h"
 
 #include <charconv>
 
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/error.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
 
 namespace cutline {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cutline/runtime/cuda/card.h"
+#include "runtime/cuda/card.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/cuda/pip_folders.h"
+#include "runtime/cuda/pip_folders.h"
 
 #include <cstdlib>
 #include <filesystem>

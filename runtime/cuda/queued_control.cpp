@@ -1,12 +1,12 @@
-#include "cutline/runtime/cuda/queued_control.h"
+#include "runtime/cuda/queued_control.h"
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 
-#include "cutline/runtime/cuda/control.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/kernels.h"
+#include "runtime/cuda/control.h"
+#include "runtime/error.h"
+#include "runtime/kernels.h"
 
 namespace cutline {
 namespace {

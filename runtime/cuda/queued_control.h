@@ -1,8 +1,8 @@
 // A pass's Control for a host that must never wait for the GPU, and whose passes may be captured in a graph.
 #pragma once
 
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/host.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/host.h"
 
 namespace cutline {
 

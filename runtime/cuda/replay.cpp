@@ -1,23 +1,23 @@
-#include "cutline/runtime/cuda/replay.h"
+#include "runtime/cuda/replay.h"
 
 #include <utility>
 
-#include "cutline/runtime/arena.h"
-#include "cutline/runtime/cuda/control.h"
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/executor.h"
-#include "cutline/runtime/kernels.h"
+#include "runtime/arena.h"
+#include "runtime/cuda/control.h"
+#include "runtime/cuda/cuda_host.h"
+#include "runtime/error.h"
+#include "runtime/executor.h"
+#include "runtime/kernels.h"
 
 namespace cutline {
 namespace {
 
 // A loop's body is visited once.
-void for_each_step(const Program& program, const std::function<void(const Step&)>& visit) {
-  const std::function<void(const std::vector<Step>&)> walk = [&](const std::vector<Step>& steps) {
-    for (const Step& step : steps) {
-      visit(step);
-      if (const auto* loop = std::get_if<step::Loop>(&step.action)) walk(loop->body);
+void for_each_action(const Program& program, const std::function<void(const Action&)>& visit) {
+  const std::function<void(const std::vector<Action>&)> walk = [&](const std::vector<Action>& actions) {
+    for (const Action& each : actions) {
+      visit(each);
+      if (const auto* loop = std::get_if<action::Loop>(&each.what)) walk(loop->body);
     }
   };
   walk(program.forward);
@@ -28,12 +28,12 @@ void for_each_step(const Program& program, const std::function<void(const Step&)
 Arena arena_of(const Program& program) {
   std::vector<Tenant> tenants(program.buffer_bytes.size());
   int64_t now = 0;
-  for_each_step(program, [&](const Step& step) {
+  for_each_action(program, [&](const Action& each) {
     ++now;
-    if (const auto* born = std::get_if<step::Allocate>(&step.action)) {
+    if (const auto* born = std::get_if<action::Allocate>(&each.what)) {
       Tenant& tenant = tenants[born->buffer];
       tenant = {program.buffer_bytes[born->buffer], tenant.first > 0 ? tenant.first : now, INT64_MAX};
-    } else if (const auto* freed = std::get_if<step::Free>(&step.action)) {
+    } else if (const auto* freed = std::get_if<action::Free>(&each.what)) {
       tenants[freed->buffer].last = now;
     }
   });
@@ -147,8 +147,8 @@ Replay::Replay(const Program& program, std::vector<Memory> inputs, int cuda_devi
   it.recorder =
       std::make_unique<Recorder>(cuda_device, it.recording_stream.get(), it.host.allocate(arena.bytes),
                                  std::move(arena.offsets), it.control);
-  for_each_step(program, [&](const Step& step) {
-    if (const auto* matmul = std::get_if<step::Matmul>(&step.action)) it.recorder->prepare(*matmul);
+  for_each_action(program, [&](const Action& each) {
+    if (const auto* matmul = std::get_if<action::Matmul>(&each.what)) it.recorder->prepare(*matmul);
   });
   // The memory must exist before another stream may name it.
   it.host.synchronize();

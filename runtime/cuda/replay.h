@@ -2,7 +2,7 @@
 // allocates nothing and waits for nothing.
 #pragma once
 
-#include "cutline/runtime/host.h"
+#include "runtime/host.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/standalone/cpu_host.h"
+#include "runtime/standalone/cpu_host.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -7,10 +7,10 @@
 #include <omp.h>
 #include <sys/mman.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/shares.h"
-#include "cutline/runtime/standalone/cpu_matmul.h"
-#include "cutline/runtime/strided.h"
+#include "runtime/error.h"
+#include "runtime/shares.h"
+#include "runtime/standalone/cpu_matmul.h"
+#include "runtime/strided.h"
 
 namespace cutline {
 namespace {

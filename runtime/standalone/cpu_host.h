@@ -1,8 +1,8 @@
 // The host for the CPU where no framework provides one: the system's memory, OpenMP and OpenBLAS.
 #pragma once
 
-#include "cutline/runtime/host.h"
-#include "cutline/runtime/tensor.h"
+#include "runtime/host.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/standalone/cpu_matmul.h"
+#include "runtime/standalone/cpu_matmul.h"
 
 #include <algorithm>
 #include <climits>
@@ -6,9 +6,9 @@
 #include <cblas.h>
 #include <omp.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/matmul_tiles.h"
-#include "cutline/runtime/shared_library.h"
+#include "runtime/error.h"
+#include "runtime/matmul_tiles.h"
+#include "runtime/shared_library.h"
 
 namespace cutline {
 namespace {

@@ -1,7 +1,7 @@
 // Matmuls through OpenBLAS, which is opened at the first call.
 #pragma once
 
-#include "cutline/runtime/host.h"
+#include "runtime/host.h"
 
 namespace cutline {
 

@@ -1,10 +1,10 @@
-#include "cutline/runtime/standalone/random_inputs.h"
+#include "runtime/standalone/random_inputs.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-#include "cutline/runtime/strided.h"
+#include "runtime/strided.h"
 
 namespace cutline {
 namespace {

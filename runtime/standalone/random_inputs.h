@@ -1,8 +1,8 @@
 // Inputs for trying a step out when there is no data at hand.
 #pragma once
 
-#include "cutline/runtime/program.h"
-#include "cutline/runtime/tensor.h"
+#include "runtime/program.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

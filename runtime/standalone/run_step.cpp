@@ -1,15 +1,14 @@
-#include "cutline/runtime/standalone/run_step.h"
+#include "runtime/standalone/run_step.h"
 
 #include <algorithm>
 #include <chrono>
 
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/cuda/replay.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/executor.h"
-#include "cutline/runtime/standalone/cpu_host.h"
-#include "cutline/runtime/standalone/system_memory.h"
-#include "cutline/runtime/strided.h"
+#include "runtime/cuda/replay.h"
+#include "runtime/error.h"
+#include "runtime/executor.h"
+#include "runtime/standalone/staging.h"
+#include "runtime/standalone/system_memory.h"
+#include "runtime/strided.h"
 
 namespace cutline {
 namespace {
@@ -24,23 +23,19 @@ bool is_plain(const Program& program, const TensorRef& tensor) {
          buffer_bytes(program, tensor) == tensor.type.bytes();
 }
 
-void check_inputs(const Program& program, const NamedTensors& given) {
-  for (const Input& input : program.inputs) {
-    const TensorType& type = input.tensor.type;
-    const auto found = given.find(input.name);
-    if (found == given.end()) {
-      if (!input.default_value)
-        throw UserError("input '{}', of type {}, is missing", input.name, to_string(type));
-    } else if (found->second.type() != type) {
-      throw UserError("input '{}' must be {}, but is {}", input.name, to_string(type),
-                      to_string(found->second.type()));
-    }
+// An updated input is copied, so that the caller's tensors stay as they are. A GPU has its own copy anyway.
+NamedArrays arrays_of(const Program& program, const NamedTensors& tensors) {
+  NamedArrays arrays;
+  for (const auto& [name, given] : tensors) {
+    const auto input = std::ranges::find(program.inputs, name, &Input::name);
+    const bool is_overwritten =
+        program.target == Target::Cpu && input != program.inputs.end() && input->updated;
+    const TensorType& type = given.type();
+    const auto tensor = std::make_shared<Tensor>(
+        is_overwritten ? read_strided(type, row_major_strides(type.shape), given.data()) : given);
+    arrays.emplace(name, Array{.type = type, .data = Memory(tensor, tensor->data())});
   }
-  for (const auto& [name, tensor] : given) {
-    if (std::ranges::find(program.inputs, name, &Input::name) == program.inputs.end()) {
-      throw UserError("the step has no input named '{}'", name);
-    }
-  }
+  return arrays;
 }
 
 void check_fits(const Program& program, bool inputs_exist) {
@@ -61,90 +56,37 @@ void check_fits(const Program& program, bool inputs_exist) {
   require_memory("the step", "memory", main_bytes, available_memory_bytes());
 }
 
-Tensor filled(const TensorType& type, double value) {
-  Tensor tensor(type);
-  for (int64_t i = 0, count = type.elements(); i < count; ++i) tensor.set_real(i, value);
-  return tensor;
+double seconds_of(Staging& staging, const auto& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  staging.wait();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
-
-// Moves tensors between the caller's form and the program's buffers.
-class Stage {
- public:
-  explicit Stage(const Program& program) : program_(program) {
-    if (program.target == Target::Cuda) gpu_.emplace();
-  }
-
-  Host& host() { return gpu_ ? static_cast<Host&>(*gpu_) : cpu_; }
-
-  std::vector<Memory> place_inputs(const NamedTensors& inputs) {
-    std::vector<Memory> buffers;
-    for (const Input& input : program_.inputs) {
-      const auto given = inputs.find(input.name);
-      buffers.push_back(place(
-          input, given != inputs.end() ? given->second : filled(input.tensor.type, *input.default_value)));
-    }
-    return buffers;
-  }
-
-  Tensor fetch(const TensorRef& tensor, const Memory& buffer) {
-    const TensorType& type = tensor.type;
-    if (type.elements() == 0) return Tensor(type);
-    Memory first(buffer, buffer.get() + tensor.address.offset);
-    if (gpu_) {
-      const int64_t bytes = element_span(type.shape, tensor.strides) * size_of(type.dtype);
-      Memory copy = cpu_.allocate(bytes);
-      gpu_->download(first.get(), {copy.get(), static_cast<size_t>(bytes)});
-      first = std::move(copy);
-    }
-    const bool aligned = reinterpret_cast<uintptr_t>(first.get()) % 64 == 0;
-    if (aligned && is_row_major(type.shape, tensor.strides)) return {type, std::move(first)};
-    return read_strided(type, tensor.strides, first.get());
-  }
-
-  template <typename Action>
-  double seconds_of(Action action) {
-    const auto start = std::chrono::steady_clock::now();
-    action();
-    if (gpu_) gpu_->synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
-
- private:
-  Memory place(const Input& input, const Tensor& tensor) {
-    const bool in_place = is_plain(program_, input.tensor) && (gpu_ || !input.updated);
-    const Memory memory = in_place ? Memory(std::make_shared<Tensor>(tensor), tensor.data())
-                                   : cpu_.lay_out(program_, input, tensor);
-    return gpu_ ? gpu_->upload({memory.get(), static_cast<size_t>(buffer_bytes(program_, input.tensor))})
-                : memory;
-  }
-
-  const Program& program_;
-  CpuHost cpu_;
-  std::optional<CudaHost> gpu_;
-};
 
 }  // namespace
 
 void check_step_fits(const Program& program) { check_fits(program, /*inputs_exist=*/false); }
 
 StepResult run_step(const Program& program, const NamedTensors& inputs, uint64_t seed) {
-  check_inputs(program, inputs);
   const Executor executor(program);
   check_fits(program, /*inputs_exist=*/true);
-  Stage stage(program);
-  std::vector<Memory> buffers = stage.place_inputs(inputs);
+  Staging staging(program);
+  std::vector<Memory> buffers = staging.place_all(arrays_of(program, inputs), std::nullopt);
 
   StepResult result;
   PassResult forward;
   PassResult backward;
-  result.forward_seconds = stage.seconds_of([&] { forward = executor.forward(stage.host(), buffers, seed); });
-  result.backward_seconds = stage.seconds_of(
-      [&] { backward = executor.backward(stage.host(), buffers, std::move(forward.saved), seed); });
+  result.forward_seconds =
+      seconds_of(staging, [&] { forward = executor.forward(staging.host(), buffers, seed); });
+  result.backward_seconds = seconds_of(staging, [&] {
+    backward = executor.backward(staging.host(), buffers, std::move(forward.saved), seed);
+  });
   result.peak_bytes = std::max(forward.peak_bytes, backward.peak_bytes);
 
   // Each buffer goes as soon as its tensor has been fetched, in case that made a copy.
   const auto collect = [&](const std::string& name, const TensorRef& tensor, Memory& buffer) {
-    result.tensors.emplace(name, stage.fetch(tensor, std::exchange(buffer, nullptr)));
+    result.tensors.emplace(
+        name, tensor_of(staging.fetch(tensor, std::exchange(buffer, nullptr), Array::kHostMemory)));
   };
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     collect(program.outputs[i].name, program.outputs[i].tensor, forward.results[i]);
@@ -159,15 +101,16 @@ StepResult run_step(const Program& program, const NamedTensors& inputs, uint64_t
 }
 
 double time_step(const Program& program, const NamedTensors& inputs, uint64_t seed, int repeats) {
-  check_inputs(program, inputs);
   check_fits(program, /*inputs_exist=*/true);
-  Stage stage(program);
-  const std::vector<Memory> buffers = stage.place_inputs(inputs);
+  Staging staging(program);
+  const std::vector<Memory> buffers = staging.place_all(arrays_of(program, inputs), std::nullopt);
   const auto mean_seconds = [&](const auto& step) {
-    stage.seconds_of(step);
-    return stage.seconds_of([&] {
-      for (int count = 0; count < repeats; ++count) step();
-    }) / repeats;
+    seconds_of(staging, step);
+    return seconds_of(staging,
+                      [&] {
+                        for (int count = 0; count < repeats; ++count) step();
+                      }) /
+           repeats;
   };
   if (program.target == Target::Cuda && Replay::bytes_for(program) <= Gpu().free_bytes()) {
     Replay replay(program, buffers);
@@ -180,8 +123,8 @@ double time_step(const Program& program, const NamedTensors& inputs, uint64_t se
   }
   const Executor executor(program);
   return mean_seconds([&] {
-    PassResult forward = executor.forward(stage.host(), buffers, seed);
-    executor.backward(stage.host(), buffers, std::move(forward.saved), seed);
+    PassResult forward = executor.forward(staging.host(), buffers, seed);
+    executor.backward(staging.host(), buffers, std::move(forward.saved), seed);
   });
 }
 

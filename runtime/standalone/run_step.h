@@ -1,8 +1,8 @@
 // Runs a whole step, forward and backward, on tensors in host memory.
 #pragma once
 
-#include "cutline/runtime/program.h"
-#include "cutline/runtime/tensor.h"
+#include "runtime/program.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

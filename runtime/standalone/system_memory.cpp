@@ -1,4 +1,4 @@
-#include "cutline/runtime/standalone/system_memory.h"
+#include "runtime/standalone/system_memory.h"
 
 #include <algorithm>
 #include <fstream>
@@ -9,7 +9,7 @@
 
 #include <sys/resource.h>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "cutline/c_api.h"
-#include "cutline/tests/support/catch.h"
+#include "tests/support/catch.h"
+#include "tools/capi/include/cutline/c_api.h"
 
 namespace {
 

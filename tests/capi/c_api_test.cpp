@@ -1,10 +1,10 @@
-#include "cutline/c_api.h"
+#include "tools/capi/include/cutline/c_api.h"
 
 #include <future>
 #include <string>
 #include <vector>
 
-#include "cutline/tests/support/catch.h"
+#include "tests/support/catch.h"
 
 namespace {
 

@@ -1,9 +1,9 @@
 // What a StepRunner asks of the driver between steps, and as it goes.
 #include <utility>
 
-#include "cutline/cutline.h"
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/tests/support/catch.h"
+#include "runtime/cuda/driver.h"
+#include "tests/support/catch.h"
+#include "tools/capi/include/cutline/cutline.h"
 
 namespace cutline {
 namespace {

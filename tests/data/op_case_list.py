@@ -4,6 +4,7 @@ import random
 from math import inf, nan
 
 import torch
+from equations import random_equation
 from op_case_kit import (
     BF16,
     BOOL,
@@ -233,6 +234,7 @@ def copies():
     yield case("stack", [x(2, 2), x(2, 2), x(2, 2)], -2)
     yield case("roll", matrix, [1, -5], [0, 1])
     yield case("roll", x(2, 3), [2])
+    yield case("roll", x(3, 2, 17), [-1, 1], [0, 1])
     yield case("constant_pad_nd", x(2, 3), [1, -1, 0, 2], -100.0)
     yield from each("reflection_pad1d replication_pad1d", x(1, 4), [3, 2])
     yield from each("reflection_pad2d replication_pad2d", x(1, 3, 4), [-1, 2, 1, 0])
@@ -481,21 +483,10 @@ def indexing():
 
 
 def random_equations(count):
-    """With ellipses, repeated indices, implicit outputs and sizes of 1 that broadcast."""
-    rng = random.Random(0)
+    dice = random.Random(0)
     for _ in range(count):
-        sizes = {letter: rng.choice([1, 2, 2, 3]) for letter in "aBcd"}
-        terms, operands = [], []
-        for _ in range(rng.randint(1, 4)):
-            letters = rng.choices(list(sizes), k=rng.randint(0, 3))
-            own = {letter: rng.choice([size, size, size, 1]) for letter, size in sizes.items()}
-            spare, cut = rng.choice([None, None, [], [2], [1]]), rng.randint(0, len(letters))
-            shape = [own[letter] for letter in letters]
-            operands.append(x(*shape[:cut], *(spare or []), *shape[cut:]))
-            terms.append("".join([*letters[:cut], "" if spare is None else "...", *letters[cut:]]))
-        present = sorted(set("".join(terms)) - {"."})
-        output = rng.choice(["", "..."]) + "".join(rng.sample(present, rng.randint(0, len(present))))
-        yield case("einsum", ",".join(terms) + rng.choice(["", "->" + output, "->" + output]), operands)
+        equation, shapes = random_equation(dice, lengths=(1, 2, 2, 3))
+        yield case("einsum", equation, [x(*shape) for shape in shapes])
 
 
 def products():

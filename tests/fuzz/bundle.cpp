@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/manifest.h"
 #include "fuzzer.h"
+#include "runtime/files.h"
+#include "runtime/manifest.h"
 
 namespace {
 

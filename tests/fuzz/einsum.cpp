@@ -1,8 +1,8 @@
-#include "cutline/compiler/aten/einsum.h"
+#include "compiler/aten/einsum.h"
 
 #include <algorithm>
 
-#include "cutline/compiler/ir/verify.h"
+#include "compiler/ir/verify.h"
 #include "fuzzer.h"
 
 // The equation, and then a line for each operand, with a digit for each of its sizes: "ij,j->i\n23\n3".

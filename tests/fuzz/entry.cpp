@@ -1,7 +1,7 @@
 #include <cstdint>
 
-#include "cutline/runtime/error.h"
 #include "fuzzer.h"
+#include "runtime/error.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

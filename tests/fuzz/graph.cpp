@@ -1,8 +1,8 @@
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/passes/report/json_report.h"
-#include "cutline/runtime/error.h"
+#include "compiler/format/graph_json.h"
 #include "fuzzer.h"
+#include "passes/pipeline.h"
+#include "passes/report/json_report.h"
+#include "runtime/error.h"
 
 // Planning is part of it, since that is where a file's sizes get multiplied.
 void cutline::try_input(std::string_view bytes) {

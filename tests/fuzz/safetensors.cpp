@@ -1,4 +1,4 @@
-#include "cutline/runtime/safetensors.h"
+#include "runtime/safetensors.h"
 
 #include "fuzzer.h"
 

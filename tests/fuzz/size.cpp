@@ -1,6 +1,7 @@
-#include "cutline/passes/partition/options.h"
-#include "cutline/runtime/error.h"
+#include "compiler/format/words.h"
 #include "fuzzer.h"
+#include "passes/options.h"
+#include "runtime/error.h"
 
 void cutline::try_input(std::string_view bytes) {
   const int64_t size = parse_size(bytes);

@@ -1,14 +1,14 @@
-#include "cutline/tests/kernels/harness.h"
+#include "tests/kernels/harness.h"
 
 #include <cstdlib>
 #include <numeric>
 
-#include "cutline/compiler/ir/verify.h"
-#include "cutline/passes/attention.h"
-#include "cutline/passes/legalize.h"
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/standalone/run_step.h"
-#include "cutline/tests/support/catch.h"
+#include "compiler/ir/verify.h"
+#include "passes/legalize/legalize.h"
+#include "passes/rewrite/attention/attention.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/standalone/run_step.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {
@@ -60,7 +60,7 @@ Schedule random_cut(const Graph& legal, Dice& dice) {
 
 Program compile_for(const Graph& legal, const Schedule& schedule, Target target) {
   // The simulated GPU's own generation, which CUTLINE_GPUSIM_ARCH chooses.
-  return compile(legal, schedule, {.target = target, .arch = target == Target::Cuda ? Gpu().arch() : ""});
+  return compile(legal, schedule, {.hardware = target, .arch = target == Target::Cuda ? Gpu().arch() : ""});
 }
 
 NamedTensors run_schedule(const Graph& legal, const Schedule& schedule, Target target,

@@ -1,9 +1,9 @@
 // Compiles and runs primitive graphs without the partitioner, so that a test can choose the cut.
 #pragma once
 
-#include "cutline/passes/compile.h"
-#include "cutline/runtime/tensor.h"
-#include "cutline/tests/support/dice.h"
+#include "passes/compile.h"
+#include "runtime/tensor.h"
+#include "tests/support/dice.h"
 
 namespace cutline::testing {
 

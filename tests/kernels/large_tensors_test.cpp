@@ -1,9 +1,9 @@
 // Tensors whose positions do not fit in 32 bits.
 #include <sys/mman.h>
 
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/test_graph.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -2,9 +2,9 @@
 #include <bit>
 #include <cmath>
 
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/test_graph.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

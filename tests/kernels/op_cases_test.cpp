@@ -1,11 +1,11 @@
 // The op table's cases, with PyTorch's answers and gradients, through the whole pipeline.
-#include "cutline/tests/support/op_cases.h"
+#include "tests/support/op_cases.h"
 
 #include <cstdlib>
 
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/planned_steps.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/planned_steps.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,10 +1,10 @@
 // Properties of compiled code over random graphs, on both targets.
-#include "cutline/compiler/ir/builder.h"
-#include "cutline/compiler/ir/text.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/random_graph.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/text.h"
+#include "passes/pipeline.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/random_graph.h"
 
 namespace cutline::testing {
 namespace {

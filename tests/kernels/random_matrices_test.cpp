@@ -1,11 +1,11 @@
 // Random graphs are too small to meet skewed rows, clusters or partial sums. These have few ops and any size.
 #include <cmath>
 
-#include "cutline/compiler/ir/text.h"
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/expectation.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/text.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/expectation.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,14 +1,14 @@
 // Compiled steps, recorded on one block of memory. The simulator refuses to record an allocation or a wait.
-#include "cutline/runtime/cuda/replay.h"
+#include "runtime/cuda/replay.h"
 
-#include "cutline/compiler/ir/text.h"
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/standalone/cpu_host.h"
-#include "cutline/runtime/standalone/run_step.h"
-#include "cutline/runtime/strided.h"
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/random_graph.h"
+#include "compiler/ir/text.h"
+#include "runtime/cuda/cuda_host.h"
+#include "runtime/standalone/cpu_host.h"
+#include "runtime/standalone/run_step.h"
+#include "runtime/strided.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/random_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -2,13 +2,13 @@
 #include <cmath>
 #include <regex>
 
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/passes/step_plan.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tests/kernels/harness.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/expectation.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/kernel_limits.h"
+#include "passes/fuse/step_plan.h"
+#include "runtime/error.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/expectation.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,11 +1,11 @@
-#include "cutline/passes/attention.h"
+#include "passes/rewrite/attention/attention.h"
 
 #include <cmath>
 
-#include "cutline/compiler/ir/text.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/text.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

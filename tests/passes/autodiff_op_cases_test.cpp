@@ -2,17 +2,17 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/passes/attention.h"
-#include "cutline/passes/autodiff.h"
-#include "cutline/passes/rewrites.h"
-#include "cutline/passes/simplify.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/gradient_check.h"
-#include "cutline/tests/support/op_cases.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/aten/lower.h"
+#include "compiler/ir/interpreter.h"
+#include "passes/rewrite/attention/attention.h"
+#include "passes/rewrite/autodiff/autodiff.h"
+#include "passes/rewrite/for_cut/for_cut.h"
+#include "passes/rewrite/simplify/simplify.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
+#include "tests/support/gradient_check.h"
+#include "tests/support/op_cases.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,12 +1,12 @@
-#include "cutline/passes/autodiff.h"
+#include "passes/rewrite/autodiff/autodiff.h"
 
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/passes/simplify.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/gradient_check.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/reference/ops.h"
+#include "passes/rewrite/simplify/simplify.h"
+#include "runtime/error.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
+#include "tests/support/gradient_check.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {
@@ -175,11 +175,12 @@ TEST_CASE_METHOD(Forward, "what cannot be differentiated is named") {
     CHECK(message() == "input 'x1' is i64, but only floating-point inputs can be differentiated");
   }
   SECTION("an opaque op on the way") {
-    output(b.add_one(op::Opaque{"max_pool1d"}, {x}, {kF32, {1}}));
+    output(b.add_one(op::LibraryCall{Routine::External, "max_pool1d"}, {x}, {kF32, {1}}));
     CHECK_THAT(message(), mentions("node 'pool'") && mentions("'max_pool1d'"));
   }
   SECTION("but not an opaque op off the way") {
-    output(b.map(Fn::Mul, {x, b.add_one(op::Opaque{"max_pool1d"}, {b.alias(x, true)}, {kF32, {1}})}));
+    output(b.map(Fn::Mul, {x, b.add_one(op::LibraryCall{Routine::External, "max_pool1d"}, {b.alias(x, true)},
+                                        {kF32, {1}})}));
     CHECK(differentiate(graph).gradients.size() == 1);
   }
   SECTION("an input with a tangent's name") {

@@ -1,5 +1,5 @@
-#include "cutline/passes/legalize.h"
-#include "cutline/tests/passes/contraction_cases.h"
+#include "passes/legalize/legalize.h"
+#include "tests/passes/contraction_cases.h"
 
 namespace cutline::testing {
 namespace {
@@ -127,7 +127,8 @@ TEST_CASE_METHOD(Towers, "work that only backward needs does not join forward's 
 
 TEST_CASE_METHOD(Towers, "no batch reaches across a collective") {
   side_by_side(16, [&](ValueId x, int64_t tower) {
-    if (tower == 8) b.add(op::Opaque{.name = "barrier", .pinned = true}, {}, {});
+    if (tower == 8)
+      b.add(op::LibraryCall{.routine = Routine::External, .name = "barrier", .pinned = true}, {}, {});
     return linear(x);
   });
   CHECK(matmul_shapes(unchecked()) == std::vector<Shape>(2, {8, kRows, kWidth}));

@@ -2,16 +2,16 @@
 #include <cmath>
 #include <functional>
 
-#include "cutline/compiler/ir/text.h"
-#include "cutline/passes/autodiff.h"
-#include "cutline/passes/chunk/gathers.h"
-#include "cutline/passes/chunk/rewrite.h"
-#include "cutline/passes/legalize.h"
-#include "cutline/passes/rewrites.h"
-#include "cutline/passes/simplify.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/text.h"
+#include "passes/legalize/legalize.h"
+#include "passes/rewrite/autodiff/autodiff.h"
+#include "passes/rewrite/chunk/gathers.h"
+#include "passes/rewrite/chunk/rewrite.h"
+#include "passes/rewrite/for_cut/for_cut.h"
+#include "passes/rewrite/simplify/simplify.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

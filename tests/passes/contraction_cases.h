@@ -1,13 +1,13 @@
 // Graphs whose inputs are small whole numbers, so that any order of summation gives the same result.
 #pragma once
 
-#include "cutline/compiler/ir/text.h"
-#include "cutline/passes/autodiff.h"
-#include "cutline/passes/contractions.h"
-#include "cutline/passes/simplify.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/text.h"
+#include "passes/rewrite/autodiff/autodiff.h"
+#include "passes/rewrite/contractions/contractions.h"
+#include "passes/rewrite/simplify/simplify.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 
@@ -62,7 +62,7 @@ struct ContractionCase : TestGraph {
 inline std::vector<Shape> matmul_shapes(const Graph& graph) {
   std::vector<Shape> shapes;
   for (const Node& node : graph.nodes) {
-    if (node.as<op::Matmul>()) shapes.push_back(graph.type(node.result()).shape);
+    if (node.is_matmul()) shapes.push_back(graph.type(node.result()).shape);
   }
   return shapes;
 }

@@ -1,4 +1,4 @@
-#include "cutline/tests/passes/contraction_cases.h"
+#include "tests/passes/contraction_cases.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,11 +1,11 @@
 // What fusion and buffer placement promise, read off the plan's traffic and peak.
 #include <numeric>
 
-#include "cutline/passes/layout.h"
-#include "cutline/passes/legalize.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/planned_steps.h"
-#include "cutline/tests/support/test_graph.h"
+#include "passes/analysis/layout.h"
+#include "passes/legalize/legalize.h"
+#include "tests/support/catch.h"
+#include "tests/support/planned_steps.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,7 +1,7 @@
-#include "cutline/passes/kernels/index_algebra.h"
+#include "passes/kernels/index_algebra.h"
 
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
 
 namespace cutline::testing {
 namespace {

@@ -4,16 +4,16 @@
 #include <numeric>
 #include <set>
 
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/compiler/ir/rewriter.h"
-#include "cutline/compiler/ir/text.h"
-#include "cutline/compiler/ir/verify.h"
-#include "cutline/passes/attention.h"
-#include "cutline/passes/rewrites.h"
-#include "cutline/passes/simplify.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/random_graph.h"
+#include "compiler/ir/interpreter.h"
+#include "compiler/ir/rewriter.h"
+#include "compiler/ir/text.h"
+#include "compiler/ir/verify.h"
+#include "passes/rewrite/attention/attention.h"
+#include "passes/rewrite/for_cut/for_cut.h"
+#include "passes/rewrite/simplify/simplify.h"
+#include "tests/support/catch.h"
+#include "tests/support/dice.h"
+#include "tests/support/random_graph.h"
 
 namespace cutline::testing {
 namespace {

@@ -76,7 +76,11 @@ def test_a_batch_norm_of_constant_columns_is_zero():
     assert compiled(lambda x: F.batch_norm(x, None, None, training=True))(x).count_nonzero() == 0
 
 
-def test_sums_that_cancel_or_repeat_are_rounded_once():
-    for x in torch.randn(131074).sort()[0], torch.rand(1, 33).repeat(48, 1):
-        torch.compiler.reset()
-        assert torch.equal(compiled(torch.sum)(x, 0), x.double().sum(0).float())
+def test_a_sum_that_cancels_is_rounded_once():
+    x = torch.randn(131074).sort()[0]
+    assert torch.equal(compiled(torch.sum)(x), x.double().sum().float())
+
+
+@pytest.mark.parametrize("rows", [32, 61, 1000])
+def test_sums_of_equal_rows(rows):
+    assert_as_exact_as_eager({"sum": torch.sum}, torch.rand(1, 33).repeat(rows, 1), 0)

@@ -32,6 +32,7 @@ def check(seed, shrinks):
         if not (fault := judge.fault(options)):
             continue
         if is_pytorchs_fault(program):
+            print(f"seed {seed} fails under aot_eager too: {fault}", flush=True)
             return "fail under aot_eager too"
         print(f"seed {seed}, options {options}: {fault}", flush=True)
         if shrinks:

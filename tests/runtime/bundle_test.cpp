@@ -1,13 +1,13 @@
-#include "cutline/runtime/bundle.h"
+#include "runtime/bundle.h"
 
 #include <cmath>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/manifest.h"
-#include "cutline/runtime/standalone/run_step.h"
-#include "cutline/tests/runtime/sample_programs.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/scratch_directory.h"
+#include "runtime/error.h"
+#include "runtime/manifest.h"
+#include "runtime/standalone/run_step.h"
+#include "tests/runtime/sample_programs.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch_directory.h"
 
 namespace cutline::testing {
 namespace {
@@ -84,7 +84,7 @@ TEST_CASE("a damaged bundle is refused, and can be replaced") {
   CHECK_THAT(after("manifest.json", "\"grid\":[3", "\"grid\":[4"), mentions("'program' is damaged"));
   CHECK_THAT(after("manifest.json", "\"trips\":2", "\"trips\":2.5"),
              mentions("'trips' is missing, or has a wrong"));
-  CHECK_THAT(after("manifest.json", "\"version\": 1", "\"version\": 2"), mentions("format version 2"));
+  CHECK_THAT(after("manifest.json", "\"version\": 2", "\"version\": 3"), mentions("format version 3"));
   CHECK_THAT(after("manifest.json", "{", ""), mentions("not a JSON object"));
   CHECK_THAT(after("manifest.json", "\"checks\":[]",
                    "\"checks\":" + std::string(9999, '[') + std::string(9999, ']')),
@@ -94,12 +94,12 @@ TEST_CASE("a damaged bundle is refused, and can be replaced") {
 
 TEST_CASE("loading checks indices, bounds and lifetimes") {
   Program program = cube_program(Target::Cuda, 2, 3);
-  auto& loop = std::get<step::Loop>(program.forward[1].action);
-  auto& launch = std::get<step::Launch>(loop.body[0].action);
+  auto& loop = std::get<action::Loop>(program.forward[1].what);
+  auto& launch = std::get<action::Launch>(loop.body[0].what);
   const auto expect = [&](const char* text) { CHECK_THAT(complaint_about(program), mentions(text)); };
   SECTION("kernel") {
     launch.kernel = 1;
-    expect("forward step 1: there is no kernel 1");
+    expect("forward action 1: there is no kernel 1");
   }
   SECTION("buffer") {
     launch.arguments[0].buffer = 99;
@@ -115,19 +115,19 @@ TEST_CASE("loading checks indices, bounds and lifetimes") {
   }
   SECTION("not saved") {
     program.saved.clear();
-    expect("backward step 1: buffer 2 is not allocated, or was not saved");
+    expect("backward action 1: buffer 2 is not allocated, or was not saved");
   }
   SECTION("freed input") {
-    program.forward.push_back({step::Free{0}});
+    program.forward.push_back({action::Free{0}});
     expect("is the caller's");
   }
   SECTION("leaking loop") {
-    loop.body.push_back({step::Allocate{4}});
+    loop.body.push_back({action::Allocate{4}});
     expect("must free what it allocates");
   }
   SECTION("matmul shapes") {
     const TensorRef x{{0}, {DType::F32, {1, 2, 3}}, {6, 3, 1}};
-    program.forward.push_back({step::Matmul{x, x, x}});
+    program.forward.push_back({action::Matmul{x, x, x}});
     expect("does not give");
   }
 }

@@ -1,17 +1,17 @@
-#include "cutline/runtime/executor.h"
+#include "runtime/executor.h"
 
 #include <atomic>
 #include <cstring>
 #include <thread>
 
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/standalone/cpu_host.h"
-#include "cutline/runtime/standalone/run_step.h"
-#include "cutline/tests/runtime/sample_programs.h"
-#include "cutline/tests/support/catch.h"
+#include "runtime/cuda/cuda_host.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/standalone/cpu_host.h"
+#include "runtime/standalone/run_step.h"
+#include "tests/runtime/sample_programs.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {
@@ -107,7 +107,7 @@ TEST_CASE("missing and unaligned buffers are refused") {
 
 TEST_CASE("an external call's results become buffers") {
   struct Negating : CpuHost {
-    std::vector<Memory> external(const step::External&, std::span<const Memory> operands) override {
+    std::vector<Memory> external(const action::External&, std::span<const Memory> operands) override {
       const std::vector<double> x = pair_in(operands[0]);
       return {nullptr, pair_of(-x[0], -x[1])};
     }
@@ -115,7 +115,7 @@ TEST_CASE("an external call's results become buffers") {
   Program program;
   const TensorRef x = add_input(program, "x", {DType::F32, {2}});
   const TensorRef y = add_tensor(program, x.type);
-  program.forward = {{step::External{"minus", "custom.negate", {x}, {TensorRef{}, y}}}};
+  program.forward = {{action::External{"minus", "custom.negate", {x}, {TensorRef{}, y}}}};
   program.outputs = {{"y", y}};
   const Executor executor(program);
 

@@ -1,4 +1,4 @@
-#include "cutline/runtime/files.h"
+#include "runtime/files.h"
 
 #include <atomic>
 #include <csignal>
@@ -6,10 +6,10 @@
 
 #include <sys/resource.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/kernel_cache.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/scratch_directory.h"
+#include "runtime/error.h"
+#include "runtime/kernel_cache.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch_directory.h"
 
 namespace cutline::testing {
 namespace {

@@ -2,15 +2,15 @@
 #include <cstring>
 #include <random>
 
-#include "cutline/runtime/cpu/vector_matmul.h"
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/executor.h"
-#include "cutline/runtime/half_arrays.h"
-#include "cutline/runtime/standalone/cpu_host.h"
-#include "cutline/runtime/standalone/run_step.h"
-#include "cutline/runtime/verify_program.h"
-#include "cutline/tests/runtime/sample_programs.h"
-#include "cutline/tests/support/catch.h"
+#include "runtime/cpu/vector_matmul.h"
+#include "runtime/cuda/cuda_host.h"
+#include "runtime/executor.h"
+#include "runtime/half_arrays.h"
+#include "runtime/standalone/cpu_host.h"
+#include "runtime/standalone/run_step.h"
+#include "runtime/verify_program.h"
+#include "tests/runtime/sample_programs.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {
@@ -36,7 +36,7 @@ TensorRef add_matrices(Program& program, const char* name, const TensorType& typ
 Program program_of(Target target, const Case& test) {
   const auto [rows, columns, depth, operands, batch] = test.size;
   Program program{.target = target, .arch = "sm_80"};
-  step::Matmul matmul{
+  action::Matmul matmul{
       .lhs = add_matrices(program, "a", {operands, {batch, rows, depth}}, test.transpose_lhs, test.padding),
       .rhs =
           add_matrices(program, "b", {operands, {batch, depth, columns}}, test.transpose_rhs, test.padding),
@@ -46,7 +46,7 @@ Program program_of(Target target, const Case& test) {
   if (test.bias) matmul.bias = add_input(program, "bias", {test.result, {columns}}, {}, test.padding).address;
   if (const int64_t bytes = matmul_workspace_bytes(target, test.size)) {
     matmul.workspace = add_tensor(program, {DType::U8, {bytes}}).address;
-    program.forward.push_back({step::Allocate{matmul.workspace->buffer}});
+    program.forward.push_back({action::Allocate{matmul.workspace->buffer}});
   }
   program.forward.push_back({matmul});
   return program;
@@ -197,7 +197,7 @@ TEST_CASE("large batches of small matrices") {
 
 TEST_CASE("one matrix can serve a whole batch") {
   Program program = program_of(GENERATE(Target::Cpu, Target::Cuda), {{1, 1, 2, DType::F32, 2}, DType::F32});
-  std::get<step::Matmul>(program.forward.back().action).rhs.strides[0] = 0;
+  std::get<action::Matmul>(program.forward.back().what).rhs.strides[0] = 0;
   const StepResult result = run_step(program, {{"a", tensor_of({DType::F32, {2, 1, 2}}, {1, 2, 3, 4})},
                                                {"b", tensor_of({DType::F32, {2, 2, 1}}, {10, 100, -1, -1})},
                                                {"c", Tensor({DType::F32, {2, 1, 1}})}});
@@ -220,9 +220,10 @@ TEST_CASE("a loop moves a matmul off its buffers' alignment") {
   const TensorRef c = add_tensor(program, all_rows);
   const int64_t bytes = matmul_workspace_bytes(program.target, {1, 3, 3, DType::BF16});
   const Address workspace = add_tensor(program, {DType::U8, {bytes}}).address;
-  const step::Matmul matmul{.lhs = each_row(a), .rhs = a, .result = each_row(c), .workspace = workspace};
-  program.forward = {
-      {step::Allocate{c.address.buffer}}, {step::Allocate{workspace.buffer}}, {step::Loop{3, {{matmul}}}}};
+  const action::Matmul matmul{.lhs = each_row(a), .rhs = a, .result = each_row(c), .workspace = workspace};
+  program.forward = {{action::Allocate{c.address.buffer}},
+                     {action::Allocate{workspace.buffer}},
+                     {action::Loop{3, {{matmul}}}}};
   program.outputs = {{"c", c}};
   const StepResult result = run_step(program, {{"a", tensor_of(all_rows, {1, 2, 3, 4, 5, 6, 7, 8, 9})}});
   CHECK(values_of(result.tensors.at("c")) == std::vector<double>{30, 36, 42, 66, 81, 96, 102, 126, 150});

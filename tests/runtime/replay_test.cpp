@@ -1,12 +1,12 @@
-#include "cutline/runtime/cuda/replay.h"
+#include "runtime/cuda/replay.h"
 
-#include "cutline/runtime/arena.h"
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/cuda/driver.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/kernels.h"
-#include "cutline/tests/runtime/sample_programs.h"
-#include "cutline/tests/support/catch.h"
+#include "runtime/arena.h"
+#include "runtime/cuda/cuda_host.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
+#include "runtime/kernels.h"
+#include "tests/runtime/sample_programs.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {

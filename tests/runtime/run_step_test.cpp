@@ -1,13 +1,13 @@
-#include "cutline/runtime/standalone/run_step.h"
+#include "runtime/standalone/run_step.h"
 
 #include <cstring>
 #include <numeric>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/standalone/cpu_host.h"
-#include "cutline/runtime/standalone/system_memory.h"
-#include "cutline/tests/runtime/sample_programs.h"
-#include "cutline/tests/support/catch.h"
+#include "runtime/error.h"
+#include "runtime/standalone/cpu_host.h"
+#include "runtime/standalone/system_memory.h"
+#include "tests/runtime/sample_programs.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {
@@ -59,8 +59,8 @@ TEST_CASE("elements that share memory must agree") {
 TEST_CASE("an updated input comes back, and the caller's tensor is untouched") {
   Program program = cube_program(GENERATE(Target::Cpu, Target::Cuda), 2, 3);
   program.inputs[0].updated = true;
-  Step square_in_place = program.forward[1];
-  auto& launch = std::get<step::Launch>(std::get<step::Loop>(square_in_place.action).body[0].action);
+  Action square_in_place = program.forward[1];
+  auto& launch = std::get<action::Launch>(std::get<action::Loop>(square_in_place.what).body[0].what);
   launch.arguments[2] = launch.arguments[0];
   program.forward.push_back(square_in_place);
 

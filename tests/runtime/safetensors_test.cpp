@@ -1,11 +1,11 @@
-#include "cutline/runtime/safetensors.h"
+#include "runtime/safetensors.h"
 
 #include <bit>
 
-#include "cutline/runtime/error.h"
-#include "cutline/tests/runtime/sample_programs.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/scratch_directory.h"
+#include "runtime/error.h"
+#include "tests/runtime/sample_programs.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch_directory.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,6 +1,6 @@
-#include "cutline/tests/runtime/sample_programs.h"
+#include "tests/runtime/sample_programs.h"
 
-#include "cutline/runtime/files.h"
+#include "runtime/files.h"
 
 namespace cutline::testing {
 namespace {
@@ -59,12 +59,12 @@ Program program_with_kernel(Target target, const char* name, const char* ptx, in
   return program;
 }
 
-Step multiply_by_rows(const TensorRef& a, const TensorRef& b, const TensorRef& out) {
-  step::Launch launch{.kernel = 0};
+Action multiply_by_rows(const TensorRef& a, const TensorRef& b, const TensorRef& out) {
+  action::Launch launch{.kernel = 0};
   for (const TensorRef& tensor : {a, b, out}) {
     launch.arguments.push_back({tensor.address.buffer, 0, {tensor.strides[0] * size_of(DType::F32)}});
   }
-  return {step::Loop{a.type.shape[0], {{launch}}}};
+  return {action::Loop{a.type.shape[0], {{launch}}}};
 }
 
 }  // namespace
@@ -92,12 +92,12 @@ Program cube_program(Target target, int64_t rows, int64_t columns) {
   const TensorRef xx = add_tensor(program, type);
   const TensorRef y = add_tensor(program, type);
   const TensorRef dx = add_tensor(program, type);
-  program.forward = {{step::Allocate{xx.address.buffer}},
+  program.forward = {{action::Allocate{xx.address.buffer}},
                      multiply_by_rows(x, x, xx),
-                     {step::Allocate{y.address.buffer}},
+                     {action::Allocate{y.address.buffer}},
                      multiply_by_rows(xx, x, y)};
   program.backward = {
-      {step::Allocate{dx.address.buffer}}, multiply_by_rows(xx, dy, dx), {step::Free{xx.address.buffer}}};
+      {action::Allocate{dx.address.buffer}}, multiply_by_rows(xx, dy, dx), {action::Free{xx.address.buffer}}};
   program.saved = {xx.address.buffer};
   program.outputs = {{"y", y}};
   program.gradients = {{"x", dx}};
@@ -110,10 +110,10 @@ Program echo_program(Target target) {
   const TensorRef fault = add_input(program, "fault", {DType::I64, {}});
   const TensorRef first = add_tensor(program, fault.type);
   const TensorRef second = add_tensor(program, fault.type);
-  program.forward = {{step::Allocate{first.address.buffer}},
-                     {step::Launch{0, {fault.address, first.address}, {5}}}};
-  program.backward = {{step::Allocate{second.address.buffer}},
-                      {step::Launch{0, {fault.address, second.address}, {7}}}};
+  program.forward = {{action::Allocate{first.address.buffer}},
+                     {action::Launch{0, {fault.address, first.address}, {5}}}};
+  program.backward = {{action::Allocate{second.address.buffer}},
+                      {action::Launch{0, {fault.address, second.address}, {7}}}};
   program.saved = {fault.address.buffer};
   program.outputs = {{"echo", first}};
   program.gradients = {{"fault", second}};

@@ -1,8 +1,8 @@
 // Small programs written by hand, for either target.
 #pragma once
 
-#include "cutline/runtime/program.h"
-#include "cutline/runtime/tensor.h"
+#include "runtime/program.h"
+#include "runtime/tensor.h"
 
 namespace cutline::testing {
 

@@ -1,9 +1,9 @@
-#include "cutline/runtime/shares.h"
+#include "runtime/shares.h"
 
 #include <algorithm>
 #include <thread>
 
-#include "cutline/tests/support/catch.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,14 +1,14 @@
-#include "cutline/tests/support/balls.h"
+#include "tests/support/balls.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "cutline/compiler/ir/builder.h"
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/passes/attention.h"
-#include "cutline/runtime/error.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/interpreter.h"
+#include "compiler/ir/reference/ops.h"
+#include "passes/rewrite/attention/attention.h"
+#include "runtime/error.h"
 
 namespace cutline::testing {
 namespace {
@@ -360,7 +360,7 @@ Balls bound_node(const Graph& graph, const Node& node, const Balls& in, uint64_t
     };
     return {bound_fold(scan->combine, in[0], centre, types[0].shape[scan->dim], fold)};
   }
-  if (node.as<op::Matmul>()) return {bound_matmul(in, centre)};
+  if (node.is_matmul()) return {bound_matmul(in, centre)};
   ensure(node.as<op::Attention>() || node.as<op::AttentionBackward>(),
          "a graph is bounded before it is legalised");
   return bound_attention(graph_of_one(node.op, operands, types), in, centres, seed);

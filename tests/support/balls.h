@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cutline/tests/support/expectation.h"
+#include "tests/support/expectation.h"
 
 namespace cutline::testing {
 

@@ -1,4 +1,4 @@
-#include "cutline/tests/support/dice.h"
+#include "tests/support/dice.h"
 
 #include <cmath>
 #include <limits>

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "cutline/runtime/tensor.h"
+#include "runtime/tensor.h"
 
 namespace cutline::testing {
 

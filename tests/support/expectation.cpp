@@ -1,11 +1,11 @@
-#include "cutline/tests/support/expectation.h"
+#include "tests/support/expectation.h"
 
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/tests/support/balls.h"
+#include "compiler/ir/reference/ops.h"
+#include "tests/support/balls.h"
 
 namespace cutline::testing {
 namespace {

@@ -9,8 +9,8 @@
 #include <map>
 #include <string>
 
-#include "cutline/compiler/ir/graph.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/ir/graph.h"
+#include "runtime/tensor.h"
 
 namespace cutline::testing {
 

@@ -1,15 +1,15 @@
-#include "cutline/tests/support/gradient_check.h"
+#include "tests/support/gradient_check.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/compiler/ir/verify.h"
-#include "cutline/passes/autodiff.h"
-#include "cutline/tests/support/dice.h"
+#include "compiler/ir/interpreter.h"
+#include "compiler/ir/reference/ops.h"
+#include "compiler/ir/verify.h"
+#include "passes/rewrite/autodiff/autodiff.h"
+#include "tests/support/dice.h"
 
 namespace cutline::testing {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "cutline/compiler/ir/graph.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/ir/graph.h"
+#include "runtime/tensor.h"
 
 namespace cutline::testing {
 

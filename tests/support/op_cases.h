@@ -7,10 +7,10 @@
 #include <fstream>
 #include <sstream>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/format/json_file.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/json_file.h"
+#include "runtime/error.h"
+#include "runtime/tensor.h"
 
 namespace cutline::testing {
 

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/passes/pipeline.h"
+#include "compiler/format/graph_json.h"
+#include "passes/pipeline.h"
 
 namespace cutline::testing {
 

@@ -1,10 +1,10 @@
-#include "cutline/tests/support/random_graph.h"
+#include "tests/support/random_graph.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "cutline/tests/support/value_pool.h"
+#include "tests/support/value_pool.h"
 
 namespace cutline::testing {
 namespace {

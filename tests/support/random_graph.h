@@ -5,9 +5,9 @@
 // with Expectation.
 #pragma once
 
-#include "cutline/compiler/ir/graph.h"
-#include "cutline/runtime/tensor.h"
-#include "cutline/tests/support/expectation.h"
+#include "compiler/ir/graph.h"
+#include "runtime/tensor.h"
+#include "tests/support/expectation.h"
 
 namespace cutline::testing {
 

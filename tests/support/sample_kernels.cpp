@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "cutline/runtime/program.h"
+#include "runtime/program.h"
 
 using cutline::Control;
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cutline/runtime/files.h"
+#include "runtime/files.h"
 
 namespace cutline::testing {
 

@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/runtime/shape.h"
+#include "compiler/format/graph_json.h"
+#include "passes/pipeline.h"
+#include "runtime/shape.h"
 
 namespace cutline::testing {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "cutline/compiler/ir/builder.h"
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/compiler/ir/verify.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ir/interpreter.h"
+#include "compiler/ir/verify.h"
 
 namespace cutline::testing {
 

@@ -1,9 +1,9 @@
-#include "cutline/tests/support/value_pool.h"
+#include "tests/support/value_pool.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "cutline/compiler/ir/reference/ops.h"
+#include "compiler/ir/reference/ops.h"
 
 namespace cutline::testing {
 

@@ -1,9 +1,9 @@
 // A random graph under construction: the values so far, and ways to come by one of a wanted type.
 #pragma once
 
-#include "cutline/compiler/ir/builder.h"
-#include "cutline/tests/support/dice.h"
-#include "cutline/tests/support/random_graph.h"
+#include "compiler/ir/builder.h"
+#include "tests/support/dice.h"
+#include "tests/support/random_graph.h"
 
 namespace cutline::testing {
 

@@ -1,4 +1,4 @@
-#include "cutline/tools/cli/progress.h"
+#include "tools/cli/progress.h"
 
 #include <cstdlib>
 #include <string>
@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cutline/runtime/files.h"
+#include "runtime/files.h"
 
 namespace cutline {
 namespace {

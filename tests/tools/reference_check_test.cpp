@@ -1,10 +1,10 @@
-#include "cutline/tools/cli/reference_check.h"
+#include "tools/cli/reference_check.h"
 
 #include <cmath>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/runtime/safetensors.h"
-#include "cutline/tests/support/catch.h"
+#include "compiler/format/graph_json.h"
+#include "runtime/safetensors.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {

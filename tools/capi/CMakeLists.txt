@@ -4,10 +4,9 @@ set(layers cutline_viewer cutline_passes cutline_codegen cutline_compiler cutlin
 add_library(cutline_library SHARED ${sources})
 foreach(layer ${layers})
   target_sources(cutline_library PRIVATE $<TARGET_OBJECTS:${layer}>)
-  target_include_directories(cutline_library PUBLIC
-                             $<BUILD_INTERFACE:$<TARGET_PROPERTY:${layer},INTERFACE_INCLUDE_DIRECTORIES>>)
 endforeach()
-target_include_directories(cutline_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_include_directories(cutline_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+                                                  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(cutline_library PUBLIC $<BUILD_INTERFACE:fmt::fmt> PRIVATE ${layers})
 target_compile_definitions(cutline_library PRIVATE CUTLINE_VERSION="${PROJECT_VERSION}")
 target_link_options(cutline_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map

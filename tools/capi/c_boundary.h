@@ -4,8 +4,8 @@
 #include <array>
 #include <memory>
 
-#include "cutline/c_api.h"
-#include "cutline/cutline.h"
+#include "tools/capi/include/cutline/c_api.h"
+#include "tools/capi/include/cutline/cutline.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C header names these.
 struct cutline_plan {

@@ -1,6 +1,6 @@
 #include "c_boundary.h"
-#include "cutline/passes/report/call_order.h"
-#include "cutline/runtime/files.h"
+#include "passes/report/call_order.h"
+#include "runtime/files.h"
 
 using namespace cutline;
 using namespace cutline::capi;

@@ -1,7 +1,7 @@
 #include <mutex>
 
 #include "c_boundary.h"
-#include "cutline/dlpack_types.h"
+#include "tools/capi/include/cutline/dlpack_types.h"
 
 using namespace cutline;
 using namespace cutline::capi;

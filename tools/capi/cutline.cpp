@@ -1,6 +1,6 @@
-#include "cutline/cutline.h"
+#include "tools/capi/include/cutline/cutline.h"
 
-#include "cutline/runtime/kernel_cache.h"
+#include "runtime/kernel_cache.h"
 
 namespace cutline {
 
@@ -8,7 +8,7 @@ const char* version() { return CUTLINE_VERSION; }
 
 Program compile(const Plan& plan, const std::string& arch) {
   return compile(plan.graph, plan.schedule,
-                 {.target = plan.target, .arch = arch, .cache = default_cache_directory()});
+                 {.hardware = plan.hardware(), .arch = arch, .cache = default_cache_directory()});
 }
 
 }  // namespace cutline

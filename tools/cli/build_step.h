@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "cutline/compiler/format/trace.h"
-#include "cutline/passes/plan.h"
+#include "compiler/format/trace.h"
+#include "passes/plan.h"
 
 namespace CLI {
 class App;

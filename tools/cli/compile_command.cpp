@@ -1,17 +1,18 @@
-#include "cutline/tools/cli/compile_command.h"
+#include "tools/cli/compile_command.h"
 
 #include <algorithm>
 
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/runtime/bundle.h"
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tools/cli/build_step.h"
-#include "cutline/tools/cli/cut_options.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/words.h"
+#include "compiler/ir/kernel_limits.h"
+#include "runtime/bundle.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/error.h"
+#include "tools/cli/build_step.h"
+#include "tools/cli/cut_options.h"
 
 namespace cutline {
 namespace {

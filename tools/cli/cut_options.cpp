@@ -1,4 +1,4 @@
-#include "cutline/tools/cli/cut_options.h"
+#include "tools/cli/cut_options.h"
 
 #include <CLI/CLI.hpp>
 

@@ -1,7 +1,7 @@
 // The options that every command shares.
 #pragma once
 
-#include "cutline/passes/partition/options.h"
+#include "passes/options.h"
 
 namespace CLI {
 class App;

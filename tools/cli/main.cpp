@@ -6,11 +6,12 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cutline/runtime/error.h"
-#include "cutline/tools/cli/compile_command.h"
-#include "cutline/tools/cli/partition_command.h"
-#include "cutline/tools/cli/run_command.h"
-#include "cutline/tools/cli/view_command.h"
+#include "runtime/error.h"
+#include "tools/cli/compile_command.h"
+#include "tools/cli/opt_command.h"
+#include "tools/cli/partition_command.h"
+#include "tools/cli/run_command.h"
+#include "tools/cli/view_command.h"
 
 namespace cutline {
 namespace {
@@ -42,6 +43,7 @@ int run_command(int argc, char** argv) {
   add_compile_command(app);
   add_run_command(app);
   add_view_command(app);
+  add_opt_command(app);
 
   // Set after the commands are added, since they would inherit it.
   app.footer(

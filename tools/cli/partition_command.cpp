@@ -1,4 +1,4 @@
-#include "cutline/tools/cli/partition_command.h"
+#include "tools/cli/partition_command.h"
 
 #include <iostream>
 #include <memory>
@@ -6,19 +6,20 @@
 #include <CLI/CLI.hpp>
 #include <malloc.h>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/passes/report/json_report.h"
-#include "cutline/passes/report/text_report.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tools/cli/cut_options.h"
-#include "cutline/tools/cli/progress.h"
+#include "compiler/format/graph_json.h"
+#include "passes/pipeline.h"
+#include "passes/report/json_report.h"
+#include "passes/report/text_report.h"
+#include "runtime/error.h"
+#include "tools/cli/cut_options.h"
+#include "tools/cli/dump.h"
+#include "tools/cli/progress.h"
 
 namespace cutline {
 namespace {
 
 struct PartitionArguments {
-  std::string graph;
+  std::string graph, dump_directory;
   CutOptions cut;
   bool json = false, all = false, frontier = false;
   std::optional<std::string> explain;
@@ -53,7 +54,9 @@ std::string partition(const PartitionArguments& arguments) {
   const CutOptions other = with_changes(arguments.cut, arguments.compare);
   const Trace trace = read_trace(arguments.graph);
   const Progress progress("planning");
-  const Plan plan = plan_step(trace, arguments.cut);
+  CutOptions cut = arguments.cut;
+  dump_into(arguments.dump_directory, cut);
+  const Plan plan = plan_step(trace, cut);
   ReportExtras extras;
   if (arguments.explain) extras.explanation = explain(plan, *arguments.explain, &trace);
   if (!arguments.compare.empty())
@@ -83,6 +86,7 @@ void add_partition_command(CLI::App& app) {
                   "Compare with the cut under a changed option; may be repeated")
       ->type_name("OPTION=VALUE")
       ->allow_extra_args(false);
+  add_dump_option(command, arguments->dump_directory);
   add_target_option(command, arguments->cut, "The kernels to plan for (default: the device's kind)");
   add_cut_options(command, arguments->cut);
   command.footer(

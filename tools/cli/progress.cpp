@@ -1,4 +1,4 @@
-#include "cutline/tools/cli/progress.h"
+#include "tools/cli/progress.h"
 
 #include <chrono>
 #include <condition_variable>

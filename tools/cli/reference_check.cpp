@@ -2,16 +2,16 @@
 // differ in the last bits. Two allowances cover that. One is a fixed share of the result's size. The other
 // follows the graph's own sensitivity to rounding, which is measured by interpreting it a second time in
 // float64: an error of three times the reference's own is accepted, so the two may lie four times that apart.
-#include "cutline/tools/cli/reference_check.h"
+#include "tools/cli/reference_check.h"
 
 #include <algorithm>
 #include <cmath>
 #include <functional>
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/passes/autodiff.h"
-#include "cutline/runtime/standalone/system_memory.h"
+#include "compiler/aten/lower.h"
+#include "compiler/ir/interpreter.h"
+#include "passes/rewrite/autodiff/autodiff.h"
+#include "runtime/standalone/system_memory.h"
 
 namespace cutline {
 namespace {

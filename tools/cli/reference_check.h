@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "cutline/compiler/format/trace.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/format/trace.h"
+#include "runtime/tensor.h"
 
 namespace cutline {
 

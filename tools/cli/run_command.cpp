@@ -1,4 +1,4 @@
-#include "cutline/tools/cli/run_command.h"
+#include "tools/cli/run_command.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,17 +6,17 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/runtime/bundle.h"
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/safetensors.h"
-#include "cutline/runtime/standalone/random_inputs.h"
-#include "cutline/tools/cli/build_step.h"
-#include "cutline/tools/cli/cut_options.h"
-#include "cutline/tools/cli/progress.h"
-#include "cutline/tools/cli/run_report.h"
+#include "compiler/format/graph_json.h"
+#include "runtime/bundle.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "runtime/safetensors.h"
+#include "runtime/standalone/random_inputs.h"
+#include "tools/cli/build_step.h"
+#include "tools/cli/cut_options.h"
+#include "tools/cli/progress.h"
+#include "tools/cli/run_report.h"
 
 namespace cutline {
 namespace {

@@ -1,4 +1,4 @@
-#include "cutline/tools/cli/run_report.h"
+#include "tools/cli/run_report.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,9 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "cutline/passes/partition/options.h"
-#include "cutline/runtime/standalone/system_memory.h"
+#include "compiler/format/words.h"
+#include "passes/options.h"
+#include "runtime/standalone/system_memory.h"
 
 namespace cutline {
 namespace {

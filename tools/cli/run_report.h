@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "cutline/runtime/standalone/run_step.h"
-#include "cutline/tools/cli/reference_check.h"
+#include "runtime/standalone/run_step.h"
+#include "tools/cli/reference_check.h"
 
 namespace cutline {
 

@@ -1,16 +1,16 @@
-#include "cutline/tools/cli/view_command.h"
+#include "tools/cli/view_command.h"
 
 #include <iostream>
 #include <memory>
 
 #include <CLI/CLI.hpp>
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/passes/report/words.h"
-#include "cutline/tools/cli/cut_options.h"
-#include "cutline/tools/cli/progress.h"
-#include "cutline/tools/viewer/write_report.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/format/words.h"
+#include "passes/pipeline.h"
+#include "tools/cli/cut_options.h"
+#include "tools/cli/progress.h"
+#include "tools/viewer/write_report.h"
 
 namespace cutline {
 namespace {

@@ -5,7 +5,6 @@ find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_hint})
 
 cutline_sources(sources native)
 nanobind_add_module(cutline_python NB_SUPPRESS_WARNINGS NB_DOMAIN cutline ${sources})
-cutline_expose_headers(cutline_python tools)
 target_link_libraries(cutline_python PRIVATE cutline_library ${CMAKE_DL_LIBS})
 
 # PYTHONPATH=build/python imports the sources as they stand, beside the built module.

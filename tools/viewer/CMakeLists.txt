@@ -1,5 +1,4 @@
 add_library(cutline_viewer STATIC alternatives.cpp dot.cpp page_data.cpp write_report.cpp)
-cutline_expose_headers(cutline_viewer tools)
 target_link_libraries(cutline_viewer PUBLIC cutline_passes)
 
 # dagre lays the graph out: in the browser for a page, and in Duktape for an SVG file. Both are built in, so

@@ -1,6 +1,6 @@
 // Stands in for render.cpp in a build without the layout library.
-#include "cutline/runtime/error.h"
-#include "cutline/tools/viewer/render.h"
+#include "runtime/error.h"
+#include "tools/viewer/render.h"
 
 namespace cutline::viewer {
 

@@ -1,11 +1,11 @@
-#include "cutline/tools/viewer/alternatives.h"
+#include "tools/viewer/alternatives.h"
 
 #include <algorithm>
 #include <set>
 
-#include "cutline/passes/partition/partitioner.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/runtime/error.h"
+#include "passes/cut/partitioner.h"
+#include "passes/pipeline.h"
+#include "runtime/error.h"
 
 namespace cutline::viewer {
 namespace {
@@ -48,7 +48,7 @@ std::vector<FrontierPoint> thinned(std::vector<FrontierPoint> points) {
 void add_saving_everything(const Plan& plan, const Trace& trace, PageData& data) {
   // The plan's own graph may be chunked.
   Graph graph = prepare_graph(trace, plan.options);
-  Choice choice = Partitioner(graph, plan.target, plan.device, plan.options, &trace).saving_everything();
+  Choice choice = Partitioner(graph, plan.hardware(), plan.device, plan.options, &trace).saving_everything();
   data.add(PlanRole::Everything, beside(plan, std::move(graph), std::move(choice)));
 }
 

@@ -1,7 +1,7 @@
 // The plans that a page offers beside the one that was asked for.
 #pragma once
 
-#include "cutline/tools/viewer/page_data.h"
+#include "tools/viewer/page_data.h"
 
 namespace cutline::viewer {
 

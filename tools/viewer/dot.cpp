@@ -1,11 +1,11 @@
-#include "cutline/tools/viewer/dot.h"
+#include "tools/viewer/dot.h"
 
 #include <set>
 
 #include <fmt/core.h>
 
-#include "cutline/passes/report/summary.h"
-#include "cutline/passes/report/words.h"
+#include "compiler/format/words.h"
+#include "passes/report/summary.h"
 
 namespace cutline::viewer {
 namespace {

@@ -1,7 +1,7 @@
 // A plan's whole graph in Graphviz's language, with nothing folded.
 #pragma once
 
-#include "cutline/passes/plan.h"
+#include "passes/plan.h"
 
 namespace cutline::viewer {
 

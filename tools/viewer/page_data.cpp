@@ -1,15 +1,15 @@
-#include "cutline/tools/viewer/page_data.h"
+#include "tools/viewer/page_data.h"
 
 #include <algorithm>
 #include <map>
 
 #include <fmt/format.h>
 
-#include "cutline/compiler/format/json_file.h"
-#include "cutline/passes/compile/task_code.h"
-#include "cutline/passes/partition/costs.h"
-#include "cutline/passes/report/chunk_report.h"
-#include "cutline/passes/report/explain.h"
+#include "compiler/format/json_file.h"
+#include "passes/compile/task_code.h"
+#include "passes/cut/costs.h"
+#include "passes/report/chunk_report.h"
+#include "passes/report/explain.h"
 
 namespace cutline::viewer {
 namespace {
@@ -158,7 +158,7 @@ class PlanWriter {
 
   std::string code(TaskId task) {
     if (!with_code_) return "[]";
-    if (!code_) code_.emplace(graph_, plan_.schedule, plan_.target);
+    if (!code_) code_.emplace(graph_, plan_.schedule, plan_.hardware());
     std::vector<int> texts;
     for (const std::string& text : code_->of(task)) texts.push_back(tables_.texts.add(literal(text)));
     return list(texts);

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cutline/passes/plan.h"
+#include "passes/plan.h"
 
 namespace cutline {
 struct Trace;

@@ -1,10 +1,10 @@
-#include "cutline/tools/viewer/render.h"
+#include "tools/viewer/render.h"
 
 #include <memory>
 
 #include <duktape.h>
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline::embedded {
 std::string_view viewer_html();

@@ -1,7 +1,7 @@
 // Joins a page's data to the scripts that draw it, which the build embeds.
 #pragma once
 
-#include "cutline/tools/viewer/page_data.h"
+#include "tools/viewer/page_data.h"
 
 namespace cutline::viewer {
 

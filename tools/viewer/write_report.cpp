@@ -1,13 +1,13 @@
-#include "cutline/tools/viewer/write_report.h"
+#include "tools/viewer/write_report.h"
 
 #include <algorithm>
 #include <cctype>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
-#include "cutline/tools/viewer/alternatives.h"
-#include "cutline/tools/viewer/dot.h"
-#include "cutline/tools/viewer/render.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+#include "tools/viewer/alternatives.h"
+#include "tools/viewer/dot.h"
+#include "tools/viewer/render.h"
 
 namespace cutline {
 namespace {

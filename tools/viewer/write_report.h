@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "cutline/passes/plan.h"
+#include "passes/plan.h"
 
 namespace cutline {
 

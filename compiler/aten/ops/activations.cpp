@@ -2,7 +2,7 @@
 // branch that is not taken gets a harmless operand, or its zero gradient would meet an infinity.
 #include <numbers>
 
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

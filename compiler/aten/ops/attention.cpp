@@ -1,7 +1,7 @@
 // Every kernel's form of attention is op::Attention. They differ in argument names and in extra results.
 #include <cmath>
 
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "cutline/compiler/aten/ops/family.h"
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/aten/ops/family.h"
+#include "compiler/format/graph_json.h"
+#include "runtime/tensor.h"
 
 namespace cutline::aten {
 namespace {

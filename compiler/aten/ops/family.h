@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "cutline/compiler/aten/dims.h"
-#include "cutline/compiler/aten/promotion.h"
-#include "cutline/compiler/aten/site.h"
+#include "compiler/aten/dims.h"
+#include "compiler/aten/promotion.h"
+#include "compiler/aten/site.h"
 
 namespace cutline::aten {
 

@@ -1,6 +1,6 @@
-#include "cutline/compiler/aten/ops/family.h"
-#include "cutline/compiler/ir/identity.h"
-#include "cutline/compiler/ir/patterns.h"
+#include "compiler/aten/ops/family.h"
+#include "compiler/ir/identity.h"
+#include "compiler/ir/patterns.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,4 +1,4 @@
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,5 +1,5 @@
-#include "cutline/compiler/aten/einsum.h"
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/einsum.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,8 +1,8 @@
 // A draw is op::Random of the call's stream and the element's position, so it can be made again in backward.
 #include <numbers>
 
-#include "cutline/compiler/aten/ops/family.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/aten/ops/family.h"
+#include "runtime/tensor.h"
 
 namespace cutline::aten {
 namespace {

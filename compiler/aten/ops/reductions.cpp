@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,5 +1,5 @@
 // Values that ATen refuses when it meets them, and that so can only be refused as the step runs.
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 

@@ -1,5 +1,5 @@
-#include "cutline/compiler/aten/ops/family.h"
-#include "cutline/compiler/ir/patterns.h"
+#include "compiler/aten/ops/family.h"
+#include "compiler/ir/patterns.h"
 
 namespace cutline::aten {
 namespace {

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

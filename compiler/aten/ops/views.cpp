@@ -1,7 +1,7 @@
 // Everything here is built from view primitives. For the ops that may copy in ATen, lower() appends the copy.
 #include <numeric>
 
-#include "cutline/compiler/aten/ops/family.h"
+#include "compiler/aten/ops/family.h"
 
 namespace cutline::aten {
 namespace {

@@ -5,10 +5,10 @@
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
 
-#include "cutline/compiler/codegen/backend.h"
-#include "cutline/compiler/codegen/cpu/cpu_kernel.h"
-#include "cutline/compiler/codegen/cpu/link.h"
-#include "cutline/runtime/error.h"
+#include "compiler/codegen/backend.h"
+#include "compiler/codegen/cpu/cpu_kernel.h"
+#include "compiler/codegen/cpu/link.h"
+#include "runtime/error.h"
 
 namespace cutline::codegen {
 namespace {

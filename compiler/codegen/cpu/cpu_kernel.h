@@ -1,9 +1,9 @@
 // A CPU kernel's loops. One nest serves every skeleton: a task is a group of rows and a block of columns.
 #pragma once
 
-#include "cutline/compiler/codegen/code.h"
-#include "cutline/compiler/ir/kernel.h"
-#include "cutline/runtime/program.h"
+#include "compiler/codegen/code.h"
+#include "compiler/ir/kernel.h"
+#include "runtime/program.h"
 
 namespace cutline::codegen {
 

@@ -3,9 +3,9 @@
 
 #include <bit>
 
-#include "cutline/compiler/codegen/cpu/shuffles.h"
-#include "cutline/compiler/codegen/cpu/vector_math.h"
-#include "cutline/compiler/ir/kernel_limits.h"
+#include "compiler/codegen/cpu/shuffles.h"
+#include "compiler/codegen/cpu/vector_math.h"
+#include "compiler/ir/kernel_limits.h"
 
 namespace cutline::codegen {
 

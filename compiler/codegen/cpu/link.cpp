@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/cpu/link.h"
+#include "compiler/codegen/cpu/link.h"
 
 #include <filesystem>
 #include <mutex>
@@ -7,8 +7,8 @@
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/FileSystem.h>
 
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/files.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
 
 LLD_HAS_DRIVER(elf)
 

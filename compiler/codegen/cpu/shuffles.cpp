@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/cpu/shuffles.h"
+#include "compiler/codegen/cpu/shuffles.h"
 
 #include <algorithm>
 #include <bit>

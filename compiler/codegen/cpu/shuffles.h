@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "cutline/compiler/codegen/code.h"
+#include "compiler/codegen/code.h"
 
 namespace cutline::codegen {
 

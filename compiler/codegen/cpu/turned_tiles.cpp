@@ -1,6 +1,6 @@
-#include "cutline/compiler/codegen/cpu/turned_tiles.h"
+#include "compiler/codegen/cpu/turned_tiles.h"
 
-#include "cutline/compiler/codegen/cpu/shuffles.h"
+#include "compiler/codegen/cpu/shuffles.h"
 
 namespace cutline::codegen {
 

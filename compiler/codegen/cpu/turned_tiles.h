@@ -1,7 +1,7 @@
 // The transposed loads of one task, turned round in squares and kept on the stack until their rows come.
 #pragma once
 
-#include "cutline/compiler/codegen/body.h"
+#include "compiler/codegen/body.h"
 
 namespace cutline::codegen {
 

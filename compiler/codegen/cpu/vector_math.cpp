@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/cpu/vector_math.h"
+#include "compiler/codegen/cpu/vector_math.h"
 
 #include <limits>
 #include <numbers>

@@ -3,7 +3,7 @@
 // these stay within 2 ulp everywhere. The polynomials are Chebyshev fits on the intervals named beside them.
 #pragma once
 
-#include "cutline/compiler/codegen/machine.h"
+#include "compiler/codegen/machine.h"
 
 namespace cutline::codegen {
 

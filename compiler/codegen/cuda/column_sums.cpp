@@ -1,6 +1,6 @@
-#include "cutline/compiler/codegen/cuda/column_sums.h"
+#include "compiler/codegen/cuda/column_sums.h"
 
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
+#include "compiler/codegen/cuda/cuda_machine.h"
 
 namespace cutline::codegen {
 namespace {

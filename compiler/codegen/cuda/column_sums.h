@@ -1,7 +1,7 @@
 // Where a GPU's threads keep their running column sums, and how the ways of one group are joined.
 #pragma once
 
-#include "cutline/compiler/codegen/body.h"
+#include "compiler/codegen/body.h"
 
 namespace cutline::codegen {
 

@@ -1,6 +1,6 @@
-#include "cutline/compiler/codegen/cuda/column_sums.h"
-#include "cutline/compiler/codegen/cuda/skeletons.h"
-#include "cutline/compiler/codegen/cuda/team.h"
+#include "compiler/codegen/cuda/column_sums.h"
+#include "compiler/codegen/cuda/skeletons.h"
+#include "compiler/codegen/cuda/team.h"
 
 namespace cutline::codegen {
 namespace {

@@ -3,12 +3,12 @@
 #include <llvm/Linker/Linker.h>
 #include <llvm/Support/xxhash.h>
 
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
-#include "cutline/compiler/codegen/cuda/skeletons.h"
-#include "cutline/compiler/codegen/lower.h"
-#include "cutline/compiler/ir/kernel_limits.h"
-#include "cutline/runtime/cuda/gpu.h"
-#include "cutline/runtime/error.h"
+#include "compiler/codegen/cuda/cuda_machine.h"
+#include "compiler/codegen/cuda/skeletons.h"
+#include "compiler/codegen/lower.h"
+#include "compiler/ir/kernel_limits.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/error.h"
 
 namespace cutline::embedded {
 // NVIDIA's math functions, as LLVM bitcode.

@@ -1,4 +1,4 @@
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
+#include "compiler/codegen/cuda/cuda_machine.h"
 
 namespace cutline::codegen {
 namespace {

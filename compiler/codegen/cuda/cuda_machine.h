@@ -1,7 +1,7 @@
 // Scalar code on an NVIDIA GPU, and the few things that its threads do together.
 #pragma once
 
-#include "cutline/compiler/codegen/machine.h"
+#include "compiler/codegen/machine.h"
 
 namespace cutline::codegen {
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "cutline/compiler/codegen/cuda/column_sums.h"
-#include "cutline/compiler/codegen/cuda/skeletons.h"
-#include "cutline/compiler/codegen/cuda/team.h"
-#include "cutline/compiler/codegen/row_reductions.h"
-#include "cutline/compiler/ir/identity.h"
+#include "compiler/codegen/cuda/column_sums.h"
+#include "compiler/codegen/cuda/skeletons.h"
+#include "compiler/codegen/cuda/team.h"
+#include "compiler/codegen/row_reductions.h"
+#include "compiler/ir/identity.h"
 
 namespace cutline::codegen {
 namespace {

@@ -1,7 +1,7 @@
 // How a GPU's threads share a kernel's positions. Each function emits the whole of a kernel's code.
 #pragma once
 
-#include "cutline/compiler/codegen/body.h"
+#include "compiler/codegen/body.h"
 
 namespace cutline::codegen {
 

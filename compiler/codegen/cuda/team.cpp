@@ -1,9 +1,9 @@
-#include "cutline/compiler/codegen/cuda/team.h"
+#include "compiler/codegen/cuda/team.h"
 
 #include <bit>
 #include <numeric>
 
-#include "cutline/compiler/ir/kernel_limits.h"
+#include "compiler/ir/kernel_limits.h"
 
 namespace cutline::codegen {
 namespace {

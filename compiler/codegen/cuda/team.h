@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
+#include "compiler/codegen/cuda/cuda_machine.h"
 
 namespace cutline::codegen {
 

@@ -1,5 +1,5 @@
-#include "cutline/compiler/codegen/cuda/cuda_machine.h"
-#include "cutline/compiler/codegen/cuda/skeletons.h"
+#include "compiler/codegen/cuda/cuda_machine.h"
+#include "compiler/codegen/cuda/skeletons.h"
 
 namespace cutline::codegen {
 namespace {

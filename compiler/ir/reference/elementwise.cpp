@@ -2,8 +2,8 @@
 #include <array>
 #include <cmath>
 
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/runtime/error.h"
+#include "compiler/ir/reference/ops.h"
+#include "runtime/error.h"
 
 namespace cutline::reference {
 namespace {

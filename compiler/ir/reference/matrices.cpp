@@ -3,7 +3,7 @@
 #include <numeric>
 #include <optional>
 
-#include "cutline/compiler/ir/reference/ops.h"
+#include "compiler/ir/reference/ops.h"
 
 namespace cutline::reference {
 namespace {

@@ -1,7 +1,7 @@
 #include <cstring>
 
-#include "cutline/compiler/ir/reference/ops.h"
-#include "cutline/runtime/error.h"
+#include "compiler/ir/reference/ops.h"
+#include "runtime/error.h"
 
 namespace cutline::reference {
 namespace {

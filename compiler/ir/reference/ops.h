@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "cutline/compiler/ir/op.h"
-#include "cutline/runtime/tensor.h"
+#include "compiler/ir/op.h"
+#include "runtime/tensor.h"
 
 namespace cutline::reference {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "cutline/compiler/ir/reference/ops.h"
+#include "compiler/ir/reference/ops.h"
 
 namespace cutline::reference {
 namespace {

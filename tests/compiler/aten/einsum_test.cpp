@@ -1,8 +1,8 @@
-#include "cutline/compiler/aten/einsum.h"
+#include "compiler/aten/einsum.h"
 
 #include <algorithm>
 
-#include "cutline/tests/compiler/aten/graphs.h"
+#include "tests/compiler/aten/graphs.h"
 
 namespace cutline::testing {
 namespace {
@@ -71,7 +71,7 @@ TEST_CASE("Each pair gets a matmul only where one pays") {
   const auto matmuls = [](std::string_view equation, const std::vector<Shape>& shapes) {
     const Graph graph = contracted(equation, shapes);
     CHECK(count_of<op::Broadcast>(graph) == 0);
-    return count_of<op::Matmul>(graph);
+    return count_of<op::LibraryCall>(graph);
   };
   CHECK(matmuls("bhqd,bhkd->bhqk", {{2, 4, 32, 16}, {2, 4, 32, 16}}) == 1);
   CHECK(matmuls("bi,bi->b", {{1000, 64}, {1000, 64}}) == 0);
@@ -82,8 +82,7 @@ TEST_CASE("Each pair gets a matmul only where one pays") {
 
 TEST_CASE("A batch against one shared matrix is one matmul") {
   const Graph graph = contracted("bij,bjk->bik", {{16, 8, 32}, {1, 32, 24}});
-  const auto product =
-      std::ranges::find_if(graph.nodes, [](const Node& one) { return one.as<op::Matmul>(); });
+  const auto product = std::ranges::find_if(graph.nodes, [](const Node& one) { return one.is_matmul(); });
   REQUIRE(product != graph.nodes.end());
   CHECK(graph.type(product->result()).shape == Shape{128, 24});
 }

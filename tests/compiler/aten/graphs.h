@@ -1,11 +1,11 @@
 // Small graphs for the lowering's tests.
 #pragma once
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/compiler/ir/verify.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tests/support/catch.h"
+#include "compiler/aten/lower.h"
+#include "compiler/format/graph_json.h"
+#include "compiler/ir/verify.h"
+#include "runtime/error.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 

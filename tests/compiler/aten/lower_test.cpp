@@ -1,6 +1,6 @@
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/compiler/ir/text.h"
-#include "cutline/tests/compiler/aten/graphs.h"
+#include "compiler/ir/interpreter.h"
+#include "compiler/ir/text.h"
+#include "tests/compiler/aten/graphs.h"
 
 namespace cutline::testing {
 namespace {
@@ -123,7 +123,7 @@ TEST_CASE("What has no lowering is opaque if its types are given") {
   CHECK(opaque("rrelu_with_noise_backward")[0].recompute == Recompute::Free);
   for (const auto& nodes : {opaque("index", R"("%x", ["%m"])"), opaque("view", R"("%x", ["%n", 3])")}) {
     REQUIRE(nodes.size() == 1);
-    CHECK(nodes[0].as<op::Opaque>());
+    CHECK(nodes[0].is_opaque());
   }
   CHECK(
       lowered(kMatrix, node("my.log", R"("%x")", R"("results": [])"), R"("outputs": [])").nodes[0].pinned());

@@ -1,13 +1,13 @@
-#include "cutline/tests/support/op_cases.h"
+#include "tests/support/op_cases.h"
 
 #include <cstdlib>
 #include <set>
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/aten/op_table.h"
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/compiler/ir/verify.h"
-#include "cutline/tests/support/catch.h"
+#include "compiler/aten/lower.h"
+#include "compiler/aten/op_table.h"
+#include "compiler/ir/interpreter.h"
+#include "compiler/ir/verify.h"
+#include "tests/support/catch.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <set>
 
-#include "cutline/compiler/ir/interpreter.h"
-#include "cutline/tests/compiler/aten/graphs.h"
+#include "compiler/ir/interpreter.h"
+#include "tests/compiler/aten/graphs.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,13 +1,13 @@
-#include "cutline/compiler/format/graph_json.h"
+#include "compiler/format/graph_json.h"
 
 #include <cmath>
 #include <fstream>
 
-#include "cutline/compiler/aten/lower.h"
-#include "cutline/compiler/format/json_file.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/scratch_directory.h"
+#include "compiler/aten/lower.h"
+#include "compiler/format/json_file.h"
+#include "runtime/error.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch_directory.h"
 
 namespace cutline::testing {
 namespace {

@@ -1,11 +1,11 @@
-#include "cutline/compiler/ir/interpreter.h"
+#include "compiler/ir/interpreter.h"
 
 #include <cmath>
 #include <limits>
 
-#include "cutline/runtime/error.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/test_graph.h"
+#include "runtime/error.h"
+#include "tests/support/catch.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {
@@ -152,7 +152,7 @@ TEST_CASE_METHOD(Matrix, "the interpreter says what is wrong with its input") {
     CHECK(message() == "input 'x0' is bf16[2, 3], but must be f32[2, 3]");
   }
   SECTION("an opaque op") {
-    output(b.add_one(op::Opaque{"sort"}, {x}, b.type(x)));
+    output(b.add_one(op::LibraryCall{Routine::External, "sort"}, {x}, b.type(x)));
     CHECK(message() == "node 'gather' cannot be run: its op 'sort' is not known");
   }
 }

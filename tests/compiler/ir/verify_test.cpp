@@ -1,9 +1,9 @@
-#include "cutline/compiler/ir/verify.h"
+#include "compiler/ir/verify.h"
 
-#include "cutline/compiler/ir/text.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/test_graph.h"
+#include "compiler/ir/text.h"
+#include "runtime/error.h"
+#include "tests/support/catch.h"
+#include "tests/support/test_graph.h"
 
 namespace cutline::testing {
 namespace {
@@ -53,9 +53,9 @@ TEST_CASE("the verifier holds each op to its contract") {
       {op::Reduce{Combine::MaxSumExp, {1}}, {index}, {index, index}, "f32 or f64"},
       {op::ColumnReduce{Combine::Sum, 1}, {m}, {row}, "one row for each block"},
       {op::Scan{Combine::Sum, 2}, {m}, {m}, "a scan is"},
-      {op::Matmul{}, {m, m}, {m}, "shapes do not fit"},
-      {op::Matmul{}, {m, {DType::F64, {3, 3}}}, {m}, "types do not fit"},
-      {op::Matmul{}, {m, {kF32, {3, 3}}, row}, {m}, "a bias has"},
+      {op::LibraryCall{Routine::Matmul}, {m, m}, {m}, "shapes do not fit"},
+      {op::LibraryCall{Routine::Matmul}, {m, {DType::F64, {3, 3}}}, {m}, "types do not fit"},
+      {op::LibraryCall{Routine::Matmul}, {m, {kF32, {3, 3}}, row}, {m}, "a bias has"},
       {op::Attention{}, {heads, two_groups, two_groups}, {heads, statistics}, "groups must divide"},
       {op::AttentionBackward{},
        {heads, heads, heads, heads, heads, statistics},
@@ -119,8 +119,9 @@ TEST_CASE_METHOD(TestGraph, "a graph prints as text") {
         "graph square\n"
         "  parameter %x: f32[8, 3] strides=[1, 8]\n"
         "  %xx: f32[8, 3] = mul(%x, %x)\n"
-        "  %y/2: f32[8, 1] = reduce(%xx) sum dims=[1] recompute=never\n"
-        "  output y0 = %y/2\n"
+        "  origin @y\n"
+        "  %2: f32[8, 1] = reduce(%xx) combine=sum dims=[1] recompute=never @y\n"
+        "  output y0 = %2\n"
         "  differentiate %x\n");
 }
 

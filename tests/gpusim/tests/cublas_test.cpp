@@ -2,8 +2,8 @@
 
 #include <cublasLt.h>
 
-#include "cutline/tests/gpusim/floats.h"
 #include "gpu.h"
+#include "tests/gpusim/floats.h"
 
 namespace gpusim::testing {
 namespace {

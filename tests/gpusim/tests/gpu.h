@@ -10,8 +10,8 @@
 
 #include <cuda.h>
 
-#include "cutline/tests/gpusim/gpusim.h"
-#include "cutline/tests/support/catch.h"
+#include "tests/gpusim/gpusim.h"
+#include "tests/support/catch.h"
 
 namespace gpusim::testing {
 

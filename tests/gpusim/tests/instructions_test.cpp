@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "cutline/tests/gpusim/floats.h"
 #include "gpu.h"
+#include "tests/gpusim/floats.h"
 
 namespace gpusim::testing {
 namespace {

@@ -1,9 +1,9 @@
-#include "cutline/passes/report/json_report.h"
-#include "cutline/passes/report/text_report.h"
-#include "cutline/passes/report/words.h"
-#include "cutline/runtime/error.h"
-#include "cutline/tests/support/catch.h"
-#include "cutline/tests/support/step_writer.h"
+#include "compiler/format/words.h"
+#include "passes/report/json_report.h"
+#include "passes/report/text_report.h"
+#include "runtime/error.h"
+#include "tests/support/catch.h"
+#include "tests/support/step_writer.h"
 
 namespace cutline {
 namespace {

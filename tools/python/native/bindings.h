@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "cutline/cutline.h"
+#include "tools/capi/include/cutline/cutline.h"
 
 namespace cutline::python {
 

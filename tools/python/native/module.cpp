@@ -1,17 +1,21 @@
-#include "cutline/tools/python/native/bindings.h"
+#include "tools/python/native/bindings.h"
 
 namespace cutline::python {
 namespace {
 
-void raise(const char* kind, const std::string& message) {
+void raise(const char* kind, const std::string& message, const char* node = nullptr) {
   // A message may quote a file that is not UTF-8.
   const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-  PyErr_SetObject(nb::module_::import_("cutline.errors").attr(kind).ptr(), text.ptr());
+  const nb::object error = nb::module_::import_("cutline.errors").attr(kind)(text);
+  if (node) error.attr("node") = node;
+  PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const LoweringError& error) {
+    raise("UserError", error.what(), error.node());
   } catch (const UserError& error) {
     raise("UserError", error.what());
   } catch (const BudgetError& error) {

@@ -7,14 +7,15 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "cutline/compiler/aten/einsum.h"
-#include "cutline/compiler/aten/op_table.h"
-#include "cutline/passes/report/call_order.h"
-#include "cutline/runtime/cuda/card.h"
-#include "cutline/runtime/files.h"
-#include "cutline/runtime/strided.h"
-#include "cutline/tools/python/native/bindings.h"
-#include "cutline/tools/viewer/write_report.h"
+#include "compiler/aten/effects.h"
+#include "compiler/aten/einsum.h"
+#include "compiler/aten/op_table.h"
+#include "passes/report/call_order.h"
+#include "runtime/cuda/card.h"
+#include "runtime/files.h"
+#include "runtime/strided.h"
+#include "tools/python/native/bindings.h"
+#include "tools/viewer/write_report.h"
 
 namespace cutline::python {
 namespace {
@@ -48,6 +49,9 @@ void bind_trace(nb::module_& module) {
   module.def("parse_trace", &parse_trace, WithoutGil());
   module.def("knows_op",
              [](std::string_view op) { return !aten::overloads_of(aten::plain_name(op)).empty(); });
+  module.def("has_effect", [](std::string_view op) { return aten::effect_of(op) != aten::Effect::None; });
+  module.def("is_collective",
+             [](std::string_view op) { return aten::effect_of(op) == aten::Effect::Collective; });
   module.def("read_trace", &read_trace, WithoutGil());
 }
 

@@ -4,8 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "cutline/dlpack_types.h"
-#include "cutline/tools/python/native/bindings.h"
+#include "tools/capi/include/cutline/dlpack_types.h"
+#include "tools/python/native/bindings.h"
 
 namespace cutline::python {
 namespace {

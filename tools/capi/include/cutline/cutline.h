@@ -1,14 +1,14 @@
 // The C++ API: read a graph, plan it, compile it and run it. docs/apis.md walks through it.
 #pragma once
 
-#include "cutline/compiler/format/graph_json.h"
-#include "cutline/passes/compile.h"
-#include "cutline/passes/pipeline.h"
-#include "cutline/passes/report/json_report.h"
-#include "cutline/passes/report/text_report.h"
-#include "cutline/runtime/bundle.h"
-#include "cutline/runtime/error.h"
-#include "cutline/step.h"
+#include "compiler/format/graph_json.h"
+#include "passes/compile.h"
+#include "passes/pipeline.h"
+#include "passes/report/json_report.h"
+#include "passes/report/text_report.h"
+#include "runtime/bundle.h"
+#include "runtime/error.h"
+#include "step.h"
 
 namespace cutline {
 

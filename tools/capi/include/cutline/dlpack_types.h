@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cutline/runtime/dtype.h"
+#include "runtime/dtype.h"
 
 namespace cutline {
 

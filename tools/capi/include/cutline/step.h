@@ -1,34 +1,17 @@
 // Runs a compiled step on the caller's own arrays, with no framework.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "cutline/runtime/cuda/replay.h"
-#include "cutline/runtime/executor.h"
+#include "runtime/cuda/replay.h"
+#include "runtime/executor.h"
+#include "runtime/standalone/array.h"
 
 namespace cutline {
 
-// Elements that lie anywhere, with any strides. Copies share them.
-struct Array {
-  TensorType type;
-  // Empty means row-major.
-  Strides strides;
-  // The first element.
-  Memory data;
-  // The ordinal of the GPU that holds it, or kHostMemory.
-  int device = kHostMemory;
-  bool read_only = false;
-
-  static constexpr int kHostMemory = -1;
-};
-
-using NamedArrays = std::map<std::string, Array>;
-
-// An array over row-major host memory that the caller keeps alive.
-Array borrow(TensorType type, void* data);
+class Staging;
 
 // What forward leaves for backward. It shares the inputs that backward reads, so they must not change.
 struct Tape {
@@ -78,11 +61,9 @@ class StepRunner {
   void release_memory() const;
 
  private:
-  class Stage;
-
   Program program_;
   Executor executor_;
-  std::unique_ptr<Stage> stage_;
+  std::unique_ptr<Staging> staging_;
 };
 
 }  // namespace cutline

@@ -74,11 +74,6 @@ class JointGraph:
     def to_json(self) -> str:
         return json.dumps(self.document, separators=(",", ":"), allow_nan=False)
 
-    def node_blamed_by(self, error: Exception) -> fx.Node | None:
-        """The call that a lowering error names, which the caller can then have written as opaque."""
-        found = re.search(r"node '([^']+)' \(", str(error))
-        return self.nodes.get(found[1]) if found else None
-
 
 @dataclass(frozen=True)
 class ReadOptions:

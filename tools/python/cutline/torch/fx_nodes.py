@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch import fx
 
+from cutline import _core
+
 from . import _private
 
 aten = torch.ops.aten
 
-_COLLECTIVE_SPACES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "c10d", "_dtensor")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
 
@@ -79,14 +80,14 @@ def replaces_storage(node: fx.Node) -> bool:
 
 
 def is_collective(node: fx.Node) -> bool:
-    return getattr(node.target, "namespace", "") in _COLLECTIVE_SPACES
+    return _core.is_collective(op_name(node))
 
 
 def has_effect(node: fx.Node) -> bool:
     """Whether it must run, once and in its own pass, even if nothing reads its result."""
     if node.op != "call_function":
         return False
-    return is_collective(node) or op_name(node) == "higher_order.with_effects" or node.is_impure(False)
+    return node.is_impure(False) or (not is_builtin(node) and _core.has_effect(op_name(node)))
 
 
 def draws_from_generator(node: fx.Node) -> bool:

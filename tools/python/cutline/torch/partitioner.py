@@ -123,7 +123,7 @@ class Partitioner(_private.CustomPartitionerFn):
             try:
                 return joint, partition(Graph.from_json(joint.to_json()), **options)
             except UserError as error:
-                blamed = joint.node_blamed_by(error)
+                blamed = joint.nodes.get(error.node or "")
                 if blamed is None or blamed.target in refused:
                     raise
                 refused.add(blamed.target)

@@ -1,6 +1,6 @@
-#include "cutline/tools/python/native/torch/abi.h"
+#include "tools/python/native/torch/abi.h"
 
-#include "cutline/runtime/error.h"
+#include "runtime/error.h"
 
 namespace cutline::torch {
 

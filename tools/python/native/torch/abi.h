@@ -7,8 +7,8 @@
 #include <span>
 #include <stdexcept>
 
-#include "cutline/runtime/shape.h"
-#include "cutline/runtime/shared_library.h"
+#include "runtime/shape.h"
+#include "runtime/shared_library.h"
 
 namespace cutline::torch {
 

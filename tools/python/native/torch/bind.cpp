@@ -4,9 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "cutline/runtime/kernel_cache.h"
-#include "cutline/tools/python/native/bindings.h"
-#include "cutline/tools/python/native/torch/step.h"
+#include "runtime/kernel_cache.h"
+#include "tools/python/native/bindings.h"
+#include "tools/python/native/torch/step.h"
 
 namespace cutline::python {
 namespace {
@@ -63,8 +63,8 @@ bool draws_numbers(const Graph& whole) {
 std::vector<std::string> external_calls(const Program& program) {
   std::vector<std::string> nodes;
   for (const auto* pass : {&program.forward, &program.backward}) {
-    for (const Step& one : *pass) {
-      if (const auto* call = std::get_if<step::External>(&one.action)) nodes.push_back(call->node);
+    for (const Action& one : *pass) {
+      if (const auto* call = std::get_if<action::External>(&one.what)) nodes.push_back(call->node);
     }
   }
   return nodes;
@@ -86,8 +86,10 @@ void make_step(torch::Step* place, const Program& program, int gpu, const std::v
 }
 
 CompileOptions options_for_host(const Plan& plan, const std::string& arch) {
-  return {
-      .target = plan.target, .arch = arch, .cache = default_cache_directory(), .host_runs_opaque_ops = true};
+  return {.hardware = plan.hardware(),
+          .arch = arch,
+          .cache = default_cache_directory(),
+          .host_runs_opaque_ops = true};
 }
 
 Program compile_for_host(const Plan& plan, const std::string& arch) {

@@ -1,11 +1,11 @@
-#include "cutline/tools/python/native/torch/matmul.h"
+#include "tools/python/native/torch/matmul.h"
 
 #include <algorithm>
 
-#include "cutline/runtime/cpu/vector_matmul.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/shares.h"
-#include "cutline/tools/python/native/torch/tensor.h"
+#include "runtime/cpu/vector_matmul.h"
+#include "runtime/error.h"
+#include "runtime/shares.h"
+#include "tools/python/native/torch/tensor.h"
 
 namespace cutline::torch {
 namespace {

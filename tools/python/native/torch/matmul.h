@@ -1,8 +1,8 @@
 // Matmuls on PyTorch's threads and by its own kernels, but for f32 on processors where its BLAS is slow.
 #pragma once
 
-#include "cutline/runtime/host.h"
-#include "cutline/tools/python/native/torch/abi.h"
+#include "runtime/host.h"
+#include "tools/python/native/torch/abi.h"
 
 namespace cutline::torch {
 

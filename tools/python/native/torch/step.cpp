@@ -1,13 +1,13 @@
-#include "cutline/tools/python/native/torch/step.h"
+#include "tools/python/native/torch/step.h"
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 
-#include "cutline/runtime/cuda/cuda_host.h"
-#include "cutline/runtime/error.h"
-#include "cutline/runtime/shares.h"
-#include "cutline/tools/python/native/torch/matmul.h"
+#include "runtime/cuda/cuda_host.h"
+#include "runtime/error.h"
+#include "runtime/shares.h"
+#include "tools/python/native/torch/matmul.h"
 
 namespace cutline::torch {
 namespace {
@@ -20,8 +20,8 @@ std::vector<DType> buffer_dtypes(const Program& program) {
       dtypes[buffer] = tensor.type.dtype;
   };
   for (const auto* pass : {&program.forward, &program.backward}) {
-    for (const cutline::Step& one : *pass) {
-      if (const auto* call = std::get_if<step::External>(&one.action)) {
+    for (const Action& one : *pass) {
+      if (const auto* call = std::get_if<action::External>(&one.what)) {
         std::ranges::for_each(call->operands, note);
         std::ranges::for_each(call->results, note);
       }
@@ -110,7 +110,7 @@ class Step::PassHost final : public Host {
     on_threads(shares.workers(), [&](int64_t worker) { shares.work(worker, body); });
   }
 
-  std::vector<Memory> external(const step::External& call, std::span<const Memory> buffers) override {
+  std::vector<Memory> external(const action::External& call, std::span<const Memory> buffers) override {
     Tensors operands;
     for (size_t i = 0; i < buffers.size(); ++i)
       operands.push_back(tensor_at(buffers[i], call.operands[i].type, call.operands[i].strides, device_));

@@ -1,9 +1,9 @@
 // A compiled step that runs on PyTorch's tensors, allocator, threads and stream.
 #pragma once
 
-#include "cutline/runtime/cuda/queued_control.h"
-#include "cutline/runtime/executor.h"
-#include "cutline/tools/python/native/torch/tensor.h"
+#include "runtime/cuda/queued_control.h"
+#include "runtime/executor.h"
+#include "tools/python/native/torch/tensor.h"
 
 namespace cutline::torch {
 

@@ -1,8 +1,8 @@
 // PyTorch's tensors, and their memory as the executor holds it.
 #pragma once
 
-#include "cutline/runtime/host.h"
-#include "cutline/tools/python/native/torch/abi.h"
+#include "runtime/host.h"
+#include "tools/python/native/torch/abi.h"
 
 namespace cutline::torch {
 

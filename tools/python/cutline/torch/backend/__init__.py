@@ -1,6 +1,6 @@
 """`torch.compile(model, backend="cutline")`: Cutline's cut and Cutline's kernels.
 
-AOTAutograd traces the joint graph. In place of its two halves it gets shells, each of which stands for one
+AOTAutograd traces the joint graph. In place of its two halves it gets stubs, each of which stands for one
 native call that runs a whole pass.
 """
 
@@ -15,7 +15,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import aliasing, einsum, fallback, shells, tangents
+from . import aliasing, einsum, fallback, stubs, tangents
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -88,7 +88,7 @@ class Compiler:
         parameters = set(more.get("static_lifetime_input_indices") or ())
         step = CompiledStep(Source(module, num_fwd_outputs, parameters, self._weights), self.settings)
         self._trained = module, step
-        return shells.make(module, num_fwd_outputs, step)
+        return stubs.make(module, num_fwd_outputs, step)
 
     def compile_forward(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
@@ -101,12 +101,12 @@ class Compiler:
             code = step.only if step.only and not step.only.calls_pytorch else None
             if code and (plain := _private.PlainStep.being_compiled(joint, self._input_types)):
                 self.direct = direct_call(code, plain, self._input_types)
-        return shells.callable_of(module)
+        return stubs.callable_of(module)
 
     def compile_backward(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
     ) -> Callable[..., Any]:
-        return shells.callable_of(module) if self._trained else fallback.backward_of(module)
+        return stubs.callable_of(module) if self._trained else fallback.backward_of(module)
 
     def compile_inference(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]

@@ -44,7 +44,7 @@ def plan_joint(source: Source, cut: CutOptions, symbols: Mapping[str, int]) -> t
                 _note_volatile_tensors(graph, joint, source)
                 return joint, partition(graph, **cut)
             except UserError as error:
-                blamed = joint.node_blamed_by(error)
+                blamed = joint.nodes.get(error.node or "")
                 if blamed is None or _form_of(blamed) in refused:
                     raise
                 refused.add(_form_of(blamed))

@@ -21,7 +21,7 @@ _MOST_SPECIALIZATIONS = 256
 _SPARE_SLOTS = 16
 
 
-class _Ticket(int):
+class _ForwardRecord(int):
     """What backward must know besides the saved tensors. AOTAutograd carries it across as a saved size."""
 
     code: Specialization
@@ -60,21 +60,21 @@ class CompiledStep:
     def forward(self, args: list[Any]) -> list[Any]:
         if self._may_lack_tangents:
             _private.keep_absent_tangents()
-        ticket, inputs = _Ticket(), [*args]
-        ticket.code = code = self._specialize(self._symbols.read(args))
-        outputs, saved, ticket.call = code.forward(args)
+        record, inputs = _ForwardRecord(), [*args]
+        record.code = code = self._specialize(self._symbols.read(args))
+        outputs, saved, record.call = code.forward(args)
         link = derivatives.link_to(inputs, saved)
-        ticket.overflow = saved[self._slots :]
+        record.overflow = saved[self._slots :]
         if len(saved) < self._slots:
             saved += [torch.empty(0, dtype=torch.uint8, device="cpu")] * (self._slots - len(saved))
-        return [*outputs, *saved[: self._slots], link, ticket]
+        return [*outputs, *saved[: self._slots], link, record]
 
     def backward(self, args: list[Any]) -> list[Any]:
-        ticket: _Ticket = args[0]
-        saved, given = args[1 : 1 + min(self._slots, ticket.code.saved_count)], args[1 + self.saved_count :]
+        record: _ForwardRecord = args[0]
+        saved, given = args[1 : 1 + min(self._slots, record.code.saved_count)], args[1 + self.saved_count :]
         args.clear()
-        saved += ticket.overflow
+        saved += record.overflow
         retain = _private.backward_keeps_graph()
         if not retain:
-            ticket.overflow = []
-        return ticket.code.backward(saved, given, ticket.call, retain)
+            record.overflow = []
+        return record.code.backward(saved, given, record.call, retain)

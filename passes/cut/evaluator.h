@@ -1,0 +1,49 @@
+// Evaluates a candidate by fusing its schedule and placing its buffers, exactly as compilation will.
+#pragma once
+
+#include <compare>
+
+#include "passes/cost/cost_model.h"
+#include "passes/cut/choice.h"
+#include "passes/cut/scheduler.h"
+#include "passes/options.h"
+
+namespace cutline {
+
+// Less is better.
+struct Rank {
+  int64_t broken_marks = 0;
+  // Zero under the time objective.
+  int64_t flops = 0;
+  double seconds = 0;
+
+  auto operator<=>(const Rank&) const = default;
+};
+
+class Evaluator {
+ public:
+  // `problem` must outlive the evaluator.
+  Evaluator(const CutProblem& problem, const Hardware& hardware, Device device, Objective objective);
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
+
+  const CutProblem& problem() const { return problem_; }
+  const Stages& stages() const { return stages_; }
+  const Device& device() const { return device_; }
+
+  Choice evaluate(const Recipe& recipe) const;
+  // The same as evaluate's, without the fusion.
+  int64_t saved_bytes(const Recipe& recipe) const;
+  // Nothing if the choice breaks a binding mark or saves what is not on offer.
+  std::optional<Rank> rank(const Choice& choice) const;
+
+ private:
+  const CutProblem& problem_;
+  Device device_;
+  Objective objective_;
+  Stages stages_;
+  Scheduler scheduler_;
+  StepPlanner planner_;
+};
+
+}  // namespace cutline

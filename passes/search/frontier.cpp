@@ -1,0 +1,152 @@
+#include "passes/search/frontier.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/ir/text.h"
+#include "compiler/ir/verify.h"
+#include "passes/legalize/legalize.h"
+#include "runtime/error.h"
+
+namespace cutline {
+namespace {
+
+bool has_default_cut(const CutOptions& options) {
+  const CutOptions defaults;
+  return options.model == defaults.model && options.base() == defaults.base() &&
+         options.objective == defaults.objective && !options.saved_bytes && !options.peak_memory;
+}
+
+}  // namespace
+
+Frontier::Frontier(std::vector<Proposal> proposals, CutOptions options, const Device& device,
+                   const Trace* trace)
+    : proposals_(std::move(proposals)),
+      options_(std::move(options)),
+      device_(device),
+      hardware_(options_.target.value_or(device.target), device),
+      trace_(trace) {
+  options_.peak_memory.reset();
+  for (Proposal& proposal : proposals_) {
+    Entry& plain = families_.emplace_back(1).front();
+    plain = {{.write = [graph = proposal.graph] { return graph; }}, &proposal, &plain};
+    last_plain_ = &plain;
+    for (Family& family : proposal.families) {
+      std::vector<Entry>& entries = families_.emplace_back();
+      for (Form& form : family) entries.push_back({std::move(form), &proposal, &plain});
+    }
+  }
+}
+
+std::variant<Plan, Refusal> Frontier::pick(std::optional<int64_t> peak) {
+  if (std::optional<Found> best = best_within(peak)) return plan_of(*std::move(best), peak);
+  return refuse(peak);
+}
+
+std::variant<std::vector<FrontierPoint>, Refusal> Frontier::points() {
+  std::vector<Found> all;
+  for (std::vector<Entry>& family : families_) {
+    for (Entry& entry : family) {
+      if (!open(entry)) continue;
+      for (Choice& choice : entry.partitioner->frontier()) all.push_back(ranked(entry, std::move(choice)));
+    }
+  }
+  if (all.empty()) return refuse(std::nullopt);
+  std::ranges::stable_sort(
+      all, {}, [](const Found& one) { return std::pair(one.choice.totals.peak_bytes, one.rank); });
+  std::vector<FrontierPoint> front;
+  const Rank* best = nullptr;
+  for (auto& [entry, choice, rank] : all) {
+    if (best && *best <= rank) continue;
+    best = &rank;
+    choice.totals.recomputed_flops += entry->form.repeated_flops;
+    front.push_back({std::move(choice), entry->legal, {entry->form.chunked, entry->proposal->kept_whole}});
+  }
+  return front;
+}
+
+Partitioner* Frontier::open(Entry& entry) const {
+  if (entry.is_opened) return entry.partitioner.get();
+  if (const std::shared_ptr<const Graph> graph = entry.form.write()) {
+    if (&entry != entry.plain) verify(*graph, "chunk");
+    entry.legal = std::make_shared<const Graph>(legalize(*graph, hardware_));
+    verify(*entry.legal, "legalize");
+    auto partitioner = std::make_unique<Partitioner>(*entry.legal, hardware_, device_, options_, trace_);
+    // Marks that agree on the plain graph may conflict once a loop stands for several nodes.
+    const std::optional<std::string> conflict = partitioner->conflict();
+    if (conflict && &entry == entry.plain) throw UserError("{}", *conflict);
+    if (!conflict) entry.partitioner = std::move(partitioner);
+  }
+  entry.is_opened = true;
+  return entry.partitioner.get();
+}
+
+Frontier::Found Frontier::ranked(Entry& entry, Choice choice) const {
+  Rank rank = entry.partitioner->rank(choice);
+  rank.broken_marks += entry.form.broken_marks;
+  if (options_.objective == Objective::Flops) rank.flops += entry.form.repeated_flops;
+  return {&entry, std::move(choice), rank};
+}
+
+std::optional<Frontier::Found> Frontier::best_within(std::optional<int64_t> peak) {
+  const bool wants_smallest = peak == kSmallestPeak;
+  const auto standing = [&](const Found& one) {
+    return std::pair(wants_smallest ? one.choice.totals.peak_bytes : 0, one.rank);
+  };
+  std::optional<Found> best;
+  std::optional<Rank> best_of_proposal;
+  int64_t most_peak = peak && !wants_smallest ? *peak : std::numeric_limits<int64_t>::max();
+  for (std::vector<Entry>& family : families_) {
+    if (!family.empty() && &family[0] == family[0].plain) best_of_proposal.reset();
+    for (size_t i = 0; i < family.size(); ++i) {
+      // The leanest comes first, so that its peak rules the others out.
+      Entry& entry = family[wants_smallest ? family.size() - 1 - i : i];
+      if (entry.form.least_peak > most_peak || !open(entry)) continue;
+      // A budget only slows a form down, and the rest of its family are slower still.
+      if (best_of_proposal && peak && !wants_smallest &&
+          *best_of_proposal < ranked(entry, entry.partitioner->without_budget()).rank)
+        break;
+      Found found = ranked(entry, entry.partitioner->pick(peak));
+      if (!fits(found.choice.totals, peak, options_.saved_bytes)) continue;
+      // A cut that the user's distance base made slow is theirs to see, and no reason to chunk.
+      if (&entry == entry.plain && !peak && !options_.saved_bytes && !has_default_cut(options_) &&
+          families_.size() > 1)
+        found.rank.seconds = std::min(found.rank.seconds, entry.partitioner->default_cut().totals.seconds);
+      best_of_proposal = std::min(found.rank, best_of_proposal.value_or(found.rank));
+      if (!best || standing(found) < standing(*best)) best = std::move(found);
+      if (wants_smallest) most_peak = best->choice.totals.peak_bytes;
+    }
+  }
+  return best;
+}
+
+Plan Frontier::plan_of(Found found, std::optional<int64_t> peak) const {
+  const Entry& entry = *found.entry;
+  Plan plan{std::move(found.choice), *entry.legal, hardware_.target, device_, options_};
+  plan.options.peak_memory = peak;
+  plan.options.dump = nullptr;
+  plan.totals.recomputed_flops += entry.form.repeated_flops;
+  plan.saving_everything = entry.plain->partitioner->saving_everything().totals;
+  if (!has_default_cut(plan.options)) plan.default_cut = entry.plain->partitioner->default_cut().totals;
+  plan.chunks = {entry.form.chunked, entry.proposal->kept_whole};
+  plan.contractions = entry.proposal->contractions;
+  if (options_.dump && &entry != entry.plain) options_.dump("chunk", to_text(*entry.form.write()));
+  return plan;
+}
+
+Refusal Frontier::refuse(std::optional<int64_t> peak) {
+  std::optional<Found> nearest = peak ? best_within(kSmallestPeak) : std::nullopt;
+  if (!nearest) {
+    // No form saves little enough. The last proposal is the one that spares memory.
+    Entry& plain = *last_plain_;
+    nearest = ranked(plain, plain.partitioner->pick(std::nullopt));
+  }
+  CutOptions asked = options_;
+  asked.peak_memory = peak;
+  Refusal refusal = refusal_of(nearest->entry->partitioner->problem(), asked, nearest->choice);
+  refusal.message += "\n" + kept_whole_lines(nearest->entry->proposal->kept_whole);
+  refusal.message.pop_back();
+  return refusal;
+}
+
+}  // namespace cutline

@@ -1,0 +1,63 @@
+// The planner's one search. It legalises and cuts the forms that rewrites propose, and a budget picks among
+// the plans. docs/budgets.md describes the method.
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "passes/cut/partitioner.h"
+#include "passes/plan.h"
+#include "passes/rewrite/form.h"
+#include "passes/search/refusal.h"
+
+namespace cutline {
+
+// A form is searched when a pick could first fall on it, and never twice. What is picked does not depend on
+// earlier picks. It serves one thread at a time.
+class Frontier {
+ public:
+  // Of equal plans, the earlier form's is picked. The options' peak is not read. `trace` must outlive this.
+  Frontier(std::vector<Proposal> proposals, CutOptions options, const Device& device, const Trace* trace);
+
+  // The best plan within `peak`, which may be kSmallestPeak or none. A UserError if binding marks conflict.
+  std::variant<Plan, Refusal> pick(std::optional<int64_t> peak);
+
+  // The plans that nothing beats in both peak and time, smallest first. Each is what pick() gives for its
+  // peak.
+  std::variant<std::vector<FrontierPoint>, Refusal> points();
+
+ private:
+  struct Entry {
+    Form form;
+    const Proposal* proposal;
+    // That of the proposal's own graph.
+    Entry* plain;
+    bool is_opened = false;
+    std::shared_ptr<const Graph> legal;
+    // Null if the form has no plan at all.
+    std::unique_ptr<Partitioner> partitioner;
+  };
+
+  struct Found {
+    Entry* entry;
+    Choice choice;
+    Rank rank;
+  };
+
+  Partitioner* open(Entry& entry) const;
+  Found ranked(Entry& entry, Choice choice) const;
+  std::optional<Found> best_within(std::optional<int64_t> peak);
+  Plan plan_of(Found found, std::optional<int64_t> peak) const;
+  Refusal refuse(std::optional<int64_t> peak);
+
+  std::vector<Proposal> proposals_;
+  CutOptions options_;
+  Device device_;
+  Hardware hardware_;
+  const Trace* trace_;
+  // By family. A proposal's own graph is a family of one.
+  std::deque<std::vector<Entry>> families_;
+  Entry* last_plain_ = nullptr;
+};
+
+}  // namespace cutline
