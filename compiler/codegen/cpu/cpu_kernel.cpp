@@ -1,9 +1,9 @@
-#include "cutline/compiler/codegen/cpu/cpu_kernel.h"
+#include "compiler/codegen/cpu/cpu_kernel.h"
 
-#include "cutline/compiler/codegen/cpu/cpu_machine.h"
-#include "cutline/compiler/codegen/cpu/turned_tiles.h"
-#include "cutline/compiler/codegen/row_reductions.h"
-#include "cutline/compiler/ir/kernel_limits.h"
+#include "compiler/codegen/cpu/cpu_machine.h"
+#include "compiler/codegen/cpu/turned_tiles.h"
+#include "compiler/codegen/row_reductions.h"
+#include "compiler/ir/kernel_limits.h"
 
 namespace cutline::codegen {
 namespace {
@@ -11,6 +11,10 @@ namespace {
 using kernel::Skeleton;
 using kernel::Sweep;
 using kernel::When;
+
+// The processor follows this many rows through memory at once, so their sums can stay in registers. It is
+// also the longest chain of f32 sums in eager's cascades.
+constexpr int64_t kShortRun = 16;
 
 int64_t vectors_per_block(const kernel::Geometry& geometry) {
   if (geometry.skeleton == Skeleton::Rows) return geometry.vectors();
@@ -67,7 +71,14 @@ class CpuLoops {
         blocks_(ceil_div(geometry_.vectors(), block_vectors_)),
         tiles_(body, block_vectors_) {
     for (const auto& [id, sweep] : kept_) allocate(id);
-    for (const InstrId id : accumulations()) allocate(id);
+    for (const InstrId id : accumulations()) {
+      allocate(id);
+      // A scan of floats runs in f64, so this is a column's total.
+      const kernel::Instr& instr = kernel_.instrs[id];
+      if (instr.type == DType::F32 && instr.as<kernel::Accumulate>()->combine == Combine::Sum &&
+          geometry_.rows_per_group > kShortRun)
+        totals_[id] = code_.stack_array(body_.lanes_type(id), block_vectors_);
+    }
   }
 
   void describe(KernelCode& launch) const {
@@ -82,15 +93,19 @@ class CpuLoops {
     first_vector_ = task % blocks_ * block_vectors_;
     if (has_short_columns()) return emit_short_columns(group);
     if (!accumulations().empty()) {
-      code_.loop(first_vector_, first_vector_ + block_vectors_, [&](Val vector) {
+      each_in_block([&](Val vector) {
         for (const InstrId id : accumulations()) code_.store(place(id, vector), body_.first_accumulator(id));
+        for (const auto& [id, array] : totals_)
+          code_.store(place_in(array, id, vector), body_.first_accumulator(id));
       });
     }
     tiles_.fill(group, first_vector_);
-    for_each_row(group, {}, [&](Scope row, const Vals&) {
-      emit_row(row);
-      return Vals{};
-    });
+    const Val first = body_.first_row(group.group), end = body_.end_row(first);
+    if (totals_.empty()) {
+      emit_rows(group, first, end);
+    } else {
+      emit_rows_in_runs(group, first, end);
+    }
     emit_group_end(group);
   }
 
@@ -100,10 +115,35 @@ class CpuLoops {
     return binary<mlir::arith::MinSIOp>(value, value.like(bound));
   }
 
-  // The processor follows this many rows through memory at once, so their sums can stay in registers.
+  void each_in_block(const std::function<void(Val)>& visit) {
+    code_.loop(first_vector_, first_vector_ + block_vectors_, visit);
+  }
+
+  void emit_rows(const Scope& group, Val first, Val end) {
+    for_each_row(group, first, end, {}, [&](Scope row, const Vals&) {
+      emit_row(row);
+      return Vals{};
+    });
+  }
+
+  // Each run's sums start from zero, and are then added to the totals.
+  void emit_rows_in_runs(const Scope& group, Val first, Val end) {
+    const int64_t run = kShortRun * geometry_.row_stride;
+    code_.loop(first, end, body_.index(run), {}, [&](Val start, const Vals&) {
+      emit_rows(group, start, binary<mlir::arith::MinSIOp>(start + run, end));
+      each_in_block([&](Val vector) {
+        for (const auto& [id, array] : totals_) {
+          const Val total = place_in(array, id, vector);
+          code_.store(total, code_.load(total, body_.lanes_type(id)) + fetch(id, vector));
+          code_.store(place(id, vector), body_.first_accumulator(id));
+        }
+      });
+      return Vals{};
+    });
+  }
+
   bool has_short_columns() const {
-    constexpr int64_t kMostStreams = 16;
-    return geometry_.skeleton == Skeleton::Columns && geometry_.rows_per_group <= kMostStreams;
+    return geometry_.skeleton == Skeleton::Columns && geometry_.rows_per_group <= kShortRun;
   }
 
   void emit_short_columns(const Scope& group) {
@@ -111,7 +151,8 @@ class CpuLoops {
     for_each_vector(group, {}, [&](Scope columns, const Vals&) {
       Vals sums;
       for (const InstrId id : accumulations()) sums.push_back(body_.first_accumulator(id));
-      sums = for_each_row(columns, sums, [&](Scope scope, Vals carried) {
+      const Val first = body_.first_row(group.group);
+      sums = for_each_row(columns, first, body_.end_row(first), sums, [&](Scope scope, Vals carried) {
         for (size_t i = 0; i < carried.size(); ++i) scope.before[accumulations()[i]] = carried[i];
         body_.evaluate(scope, sweep.needs(kernel_));
         body_.store(scope, sweep.stores);
@@ -124,20 +165,20 @@ class CpuLoops {
     });
   }
 
-  Vals for_each_row(const Scope& group, const Vals& carried, const std::function<Vals(Scope, Vals)>& visit) {
-    const Val first = body_.first_row(group.group);
-    return code_.loop(first, body_.end_row(first), body_.index(geometry_.row_stride), carried,
-                      [&](Val row, Vals values) {
-                        Scope scope = group;
-                        scope.row = row;
-                        return visit(std::move(scope), std::move(values));
-                      });
+  Vals for_each_row(const Scope& group, Val first, Val end, const Vals& carried,
+                    const std::function<Vals(Scope, Vals)>& visit) {
+    return code_.loop(first, end, body_.index(geometry_.row_stride), carried, [&](Val row, Vals values) {
+      Scope scope = group;
+      scope.row = row;
+      return visit(std::move(scope), std::move(values));
+    });
   }
 
   void allocate(InstrId id) { stack_[id] = code_.stack_array(body_.lanes_type(id), block_vectors_); }
-  Val place(InstrId id, Val vector) const {
-    return code_.element_pointer(stack_.at(id), body_.lanes_type(id), vector - first_vector_);
+  Val place_in(Val array, InstrId id, Val vector) const {
+    return code_.element_pointer(array, body_.lanes_type(id), vector - first_vector_);
   }
+  Val place(InstrId id, Val vector) const { return place_in(stack_.at(id), id, vector); }
   Val fetch(InstrId id, Val vector) const { return code_.load(place(id, vector), body_.lanes_type(id)); }
 
   // Visits the block's whole vectors in a loop, and then a short one if the row ends in it.
@@ -192,7 +233,10 @@ class CpuLoops {
     const std::vector<kernel::Store> stores = stores_at(kernel_, When::GroupEnd);
     if (stores.empty()) return;
     for_each_vector(group, {}, [&](Scope scope, const Vals&) {
-      for (const InstrId id : accumulations()) scope.values[id] = fetch(id, scope.vector);
+      for (const InstrId id : accumulations()) {
+        const Val array = (totals_.contains(id) ? totals_ : stack_).at(id);
+        scope.values[id] = code_.load(place_in(array, id, scope.vector), body_.lanes_type(id));
+      }
       body_.store(scope, stores);
       return Vals{};
     });
@@ -209,6 +253,8 @@ class CpuLoops {
   TurnedTiles tiles_;
   // One vector for each of the block's, for every accumulation and kept value.
   std::map<InstrId, Val> stack_;
+  // The same for each sum that is made in runs.
+  std::map<InstrId, Val> totals_;
   Val first_vector_;
 };
 
