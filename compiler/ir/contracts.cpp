@@ -163,6 +163,12 @@ class Contracts {
     return valid ? kHolds : "the part does not fit into the base";
   }
 
+  Rule operator()(const op::Rotate& rotate) const {
+    const bool valid = takes(1) && in(0) == out() && has_dim(out(), rotate.dim) && rotate.shift > 0 &&
+                       rotate.shift < out().shape[rotate.dim];
+    return valid ? kHolds : "a rotation keeps its type, and shifts by less than the dimension's size";
+  }
+
   Rule operator()(const op::Gather& gather) const {
     if (operands_ < 1 || results_ != 1) return kCounts;
     return check_indexing(gather.from, in(0), out(), 1);

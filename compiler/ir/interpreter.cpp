@@ -104,6 +104,12 @@ class Interpreter {
         },
         [&](const op::Concat& op) { return Tensors{r::concat(in, op.dim, type)}; },
         [&](const op::Insert& op) { return Tensors{r::inserted(in[0], in[1], op)}; },
+        [&](const op::Rotate& op) {
+          const int64_t kept = type.shape[op.dim] - op.shift;
+          const Tensors parts{r::sliced(in[0], {op.dim, kept, 1}, op.shift),
+                              r::sliced(in[0], {op.dim, 0, 1}, kept)};
+          return Tensors{r::concat(parts, op.dim, type)};
+        },
         [&](const op::Gather& op) { return Tensors{r::gather(op, in, type)}; },
         [&](const op::Scatter& op) { return Tensors{r::scatter(op, in)}; },
         [&](const op::Reduce& op) { return r::reduce(op, in[0], type); },

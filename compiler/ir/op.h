@@ -193,6 +193,15 @@ struct Insert {
   bool operator==(const Insert&) const = default;
 };
 
+// result[.., (i + shift) % size, ..] = operand[.., i, ..] along `dim`, with the shift in (0, size).
+struct Rotate {
+  static constexpr OpInfo kInfo{"rotate", OpKind::Pointwise, MovesElements | ActsAlongDim, Access::Whole};
+  int dim;
+  int64_t shift;
+  void attributes(auto&& each) { each("dim", dim, "shift", shift); }
+  bool operator==(const Rotate&) const = default;
+};
+
 constexpr int kIndexed = -1;
 
 // (source, indices...): result[i] = source[j], where j[d] is i[from[d]], or, if from[d] is kIndexed, the next
@@ -320,8 +329,8 @@ struct LibraryCall {
 
 using Op = std::variant<op::Splat, op::Iota, op::Constant, op::Alias, op::Reshape, op::Permute, op::Broadcast,
                         op::Slice, op::Restride, op::Elementwise, op::Random, op::CheckIndex, op::Concat,
-                        op::Insert, op::Gather, op::Scatter, op::Reduce, op::ColumnReduce, op::Scan,
-                        op::Attention, op::AttentionBackward, op::Loop, op::LibraryCall>;
+                        op::Insert, op::Rotate, op::Gather, op::Scatter, op::Reduce, op::ColumnReduce,
+                        op::Scan, op::Attention, op::AttentionBackward, op::Loop, op::LibraryCall>;
 
 const OpInfo& info_of(const Op& op);
 

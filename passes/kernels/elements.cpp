@@ -82,6 +82,14 @@ InstrId ElementEmitter::pointwise(const Instance& instance, const Index& positio
   if (const auto* op = node.as<op::Elementwise>()) return elementwise(instance, *op, position, mask);
   if (const auto* concat = node.as<op::Concat>()) return concatenated(instance, concat->dim, position, mask);
   if (const auto* insert = node.as<op::Insert>()) return inserted(instance, *insert, position, mask);
+  if (const auto* rotate = node.as<op::Rotate>()) {
+    const Shape& shape = graph_.type(node.result()).shape;
+    const int64_t size = shape[rotate->dim], stride = row_major_strides(shape)[rotate->dim];
+    const Index here = algebra_.remainder(algebra_.quotient(position, stride), size);
+    const Index there = algebra_.remainder(here + (size - rotate->shift), size);
+    const Index source = position + here * -stride + there * stride;
+    return operand(instance, 0, algebra_.bounded(source, {0, element_count(shape) - 1}), mask);
+  }
   if (const auto* gather = node.as<op::Gather>()) {
     const Shape &shape = graph_.type(node.result()).shape, &source = graph_.type(node.operands[0]).shape;
     return operand(instance, 0, indexed_position(instance, gather->from, shape, source, position, mask),

@@ -1,4 +1,5 @@
 #include "compiler/aten/ops/family.h"
+#include "compiler/ir/kernel_limits.h"
 #include "compiler/ir/patterns.h"
 
 namespace cutline::aten {
@@ -52,6 +53,10 @@ ValueId rotated(Site& site, ValueId x, int dim, int64_t shift) {
   const int64_t size = site.shape(x)[dim];
   const int64_t moved = size == 0 ? 0 : (shift % size + size) % size;
   if (moved == 0) return x;
+  // One load serves a rotation of whole rows. Within a row it would be a gather, so two masked ones are
+  // better.
+  if (row_major_strides(site.shape(x))[dim] >= kCpuLanes)
+    return site.add_one(op::Rotate{dim, moved}, {x}, site.type(x));
   return site.concat({site.slice(x, dim, size - moved, moved), site.slice(x, dim, 0, size - moved)}, dim);
 }
 

@@ -40,6 +40,10 @@ class Rules {
                      -slice.step);
   }
 
+  ValueId operator()(const op::Rotate& rotate) const {
+    return b_.add_one(op::Rotate{rotate.dim, type_.shape[rotate.dim] - rotate.shift}, {g_}, b_.type(g_));
+  }
+
   // Elements may be seen more than once, so their gradients are summed.
   ValueId operator()(const op::Restride& restride) const {
     const Shape shape = b_.shape(g_);
