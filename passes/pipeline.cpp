@@ -110,51 +110,51 @@ Hardware hardware_of(const CutOptions& options) { return {target_of(options), de
 
 struct Stage {
   std::string_view name;
-  Graph (*run)(Graph graph, const CutOptions& options);
+  Graph (*run)(const Graph& graph, const CutOptions& options);
 };
 
 // Those that map a graph to a graph, each by itself.
 constexpr Stage kStages[] = {
     {"differentiate",
-     [](Graph graph, const CutOptions&) {
-       return graph.differentiate.empty() ? std::move(graph) : differentiate(graph);
+     [](const Graph& graph, const CutOptions&) {
+       return graph.differentiate.empty() ? graph : differentiate(graph);
      }},
-    {"simplify", [](Graph graph, const CutOptions&) { return simplify(graph); }},
+    {"simplify", [](const Graph& graph, const CutOptions&) { return simplify(graph); }},
     {"contractions",
-     [](Graph graph, const CutOptions& options) {
+     [](const Graph& graph, const CutOptions& options) {
        ContractionNotes notes;
-       return choose_contraction_forms(std::move(graph), device_of(options), notes);
+       return choose_contraction_forms(graph, device_of(options), notes);
      }},
     {"batch",
-     [](Graph graph, const CutOptions& options) {
+     [](const Graph& graph, const CutOptions& options) {
        ContractionNotes notes;
-       return batch_contractions(graph, device_of(options), notes).value_or(std::move(graph));
+       return batch_contractions(graph, device_of(options), notes).value_or(graph);
      }},
-    {"constants", [](Graph graph, const CutOptions&) { return store_marked_constants(graph); }},
-    {"rewrite", [](Graph graph, const CutOptions&) { return rewrite_for_cut(graph); }},
-    {"attention",
-     [](Graph graph, const CutOptions& options) { return expand_attention(graph, target_of(options)); }},
+    {"constants", [](const Graph& graph, const CutOptions&) { return store_marked_constants(graph); }},
+    {"rewrite", [](const Graph& graph, const CutOptions&) { return rewrite_for_cut(graph); }},
+    {"attention", [](const Graph& graph,
+                     const CutOptions& options) { return expand_attention(graph, target_of(options)); }},
     {"chunk",
-     [](Graph graph, const CutOptions&) {
-       Proposal proposal{std::make_shared<const Graph>(std::move(graph))};
+     [](const Graph& graph, const CutOptions&) {
+       Proposal proposal{std::make_shared<const Graph>(graph)};
        propose_chunking(proposal, ChunkGoal::Peak);
        const auto first = proposal.families.empty() ? nullptr : proposal.families[0].at(0).write();
        return *(first ? first : proposal.graph);
      }},
     {"legalize",
-     [](Graph graph, const CutOptions& options) { return legalize(graph, hardware_of(options)); }},
+     [](const Graph& graph, const CutOptions& options) { return legalize(graph, hardware_of(options)); }},
 };
 
-Graph run_stage(std::string_view name, Graph graph, const CutOptions& options) {
+Graph run_stage(std::string_view name, const Graph& graph, const CutOptions& options) {
   const Stage* stage = std::ranges::find(kStages, name, &Stage::name);
   if (stage == std::end(kStages)) {
     std::string names;
     for (const Stage& each : kStages) names += fmt::format("{}, ", each.name);
     throw UserError("there is no pass '{}'; the passes are {}and schedule", name, names);
   }
-  graph = stage->run(std::move(graph), options);
-  verify(graph, name);
-  return graph;
+  Graph result = stage->run(graph, options);
+  verify(result, name);
+  return result;
 }
 
 }  // namespace
@@ -202,7 +202,7 @@ std::vector<FrontierPoint> step_frontier_points(const Trace& trace, const CutOpt
 }
 
 Graph prepare_graph(const Trace& trace, const CutOptions& options) {
-  return run_stage("legalize", std::move(rewrite(trace, options, /*memory_counts=*/false)[0].graph), options);
+  return run_stage("legalize", rewrite(trace, options, /*memory_counts=*/false)[0].graph, options);
 }
 
 Plan plan_graph(Graph graph, const CutOptions& options) {
@@ -222,12 +222,11 @@ void run_stages(GraphText& text, std::span<const std::string> names, const CutOp
   for (size_t i = 0; i < names.size(); ++i) {
     text.schedule.reset();
     if (names[i] != "schedule") {
-      text.graph = run_stage(names[i], std::move(text.graph), options);
+      text.graph = run_stage(names[i], text.graph, options);
       continue;
     }
     // Text does not say whether it is legal, and for which target.
-    if (i == 0 || names[i - 1] != "legalize")
-      text.graph = run_stage("legalize", std::move(text.graph), options);
+    if (i == 0 || names[i - 1] != "legalize") text.graph = run_stage("legalize", text.graph, options);
     text.schedule = plan_graph(text.graph, options).schedule;
   }
 }

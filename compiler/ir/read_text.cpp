@@ -376,7 +376,7 @@ GraphText parse_graph_text(std::string_view bytes, std::string_view where) {
     }
     return reader.finish();
   } catch (const UserError& error) {
-    throw UserError("{}: line {}: {}", where, line, error.what());
+    throw UserError("{}: line {}: {}", where, std::max(line, 1), error.what());
   }
 }
 

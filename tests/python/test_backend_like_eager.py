@@ -491,3 +491,12 @@ def test_an_operand_that_eagers_einsum_copies_may_be_overwritten():
         return torch.autograd.grad(wrap(function)(*leaves), leaves)
 
     like_eager(scenario)
+
+
+@pytest.mark.parametrize("options", [{}, {"peak_memory": "min"}])
+def test_shifted_windows(options):
+    def function(x, w):
+        shifted = torch.roll(x.tanh() @ w, (-3, 2), (1, 2))
+        return torch.roll(shifted.softmax(-1), 5, 1).transpose(1, 2) * shifted[:, :1].transpose(1, 2)
+
+    check(function, leaf(2, 7, 6, 24), leaf(24, 40), **options)

@@ -38,7 +38,7 @@ COMMANDS = [
         re.MULTILINE,
     )
 ]
-# The loss and the gradient of docs/examples/api/classifier.json, where x is ones and every class has the same weights.
+# Of the classifier example, where x is ones and every class has the same weights.
 LOSS, GRADIENT = math.log(3), np.outer([-1 / 6, 1 / 3, -1 / 6], np.ones(4))
 
 

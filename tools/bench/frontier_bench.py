@@ -112,9 +112,8 @@ def main() -> None:
         spreads = [f"{max(times) / min(times):.2f}" for times in (predicted, measured)]
         print(f"| {name} | {len(plans)} | {' | '.join(spreads)} | {agreement:.2f} |", flush=True)
         for plan, seconds in zip(plans, measured, strict=True) if options.plans else ():
-            print(
-                f"  {plan['peak_bytes']:>12} bytes: {1e3 * plan['predicted_seconds']:.2f} ms predicted, {1e3 * seconds:.2f} measured"
-            )
+            times = f"{1e3 * plan['predicted_seconds']:.2f} ms predicted, {1e3 * seconds:.2f} measured"
+            print(f"  {plan['peak_bytes']:>12} bytes: {times}")
         if agreement < LEAST_AGREEMENT:
             behind.append(name)
     print(f"\nUnder {LEAST_AGREEMENT}: {', '.join(behind) or 'none'}")

@@ -1,6 +1,7 @@
 """Times the back end's f32 matmul on one thread, beside each library that is installed.
 
-Debian has them in libdnnl-dev, libblis-serial-dev and libxsmm-dev. Cutline's times include its call from Python.
+Debian has them in libdnnl-dev, libblis-serial-dev and libxsmm-dev.
+Cutline's times include its call from Python.
 """
 
 import ctypes
@@ -99,9 +100,8 @@ def main() -> None:
     ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
     ctypes.CDLL(None).mallopt(mmap_max, 0)
     ways = dict(libraries())
-    print(
-        f"GFLOP/s, the best of {ROUNDS} turns\n\n| sizes | transposed | {' | '.join(ways)} |\n{'|---' * (len(ways) + 2)}|"
-    )
+    print(f"GFLOP/s, the best of {ROUNDS} turns\n")
+    print(f"| sizes | transposed | {' | '.join(ways)} |\n{'|---' * (len(ways) + 2)}|")
     for rows, depth, columns, transposed in CASES:
         a = torch.randn(depth, rows).T if transposed == "left" else torch.randn(rows, depth)
         b = torch.randn(columns, depth).T if transposed == "right" else torch.randn(depth, columns)
