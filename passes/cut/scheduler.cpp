@@ -101,7 +101,7 @@ class BackwardWriter {
     std::ranges::sort(nodes_.begin() + begin, nodes_.end(), {}, [&](NodeId id) { return rank_[id]; });
   }
 
-  void replay(const Replay& replay) {
+  void replay(const StageReplay& replay) {
     taken_.clear();
     provide(replay.held);
     for (const ValueId value : taken_) at_hand_[value] = false;

@@ -8,7 +8,7 @@ namespace cutline {
 
 // Just before the backward work of `stage`, runs as much of forward again as it takes to get `held`. All else
 // that this makes is dropped, and is computed once more if it is needed.
-struct Replay {
+struct StageReplay {
   int stage = 0;
   std::vector<ValueId> held;
 };
@@ -16,7 +16,7 @@ struct Replay {
 struct Recipe {
   Cut cut;
   // Latest stage first.
-  std::vector<Replay> replays;
+  std::vector<StageReplay> replays;
 };
 
 class Scheduler {

@@ -6,6 +6,7 @@
 #include "passes/pipeline.h"
 #include "passes/report/json_report.h"
 #include "passes/report/text_report.h"
+#include "passes/search/frontier.h"
 #include "runtime/bundle.h"
 #include "runtime/error.h"
 #include "step.h"
