@@ -1,11 +1,14 @@
-"""The build refuses an include that points the wrong way."""
+"""The build refuses an include that points the wrong way, and the headers go together."""
 
+import json
+import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
 
-CHECK = Path(__file__).resolve().parents[2] / "cmake/CheckIncludes.cmake"
+ROOT = Path(__file__).resolve().parents[2]
+CHECK = ROOT / "cmake/CheckIncludes.cmake"
 
 
 @pytest.mark.parametrize(
@@ -25,3 +28,21 @@ def test_include(tmp_path, file, header, is_allowed):
     done = subprocess.run(["cmake", f"-DROOT={tmp_path}", "-P", CHECK], capture_output=True, text=True)
     assert (done.returncode == 0) == is_allowed
     assert (file in done.stderr) != is_allowed
+
+
+def test_no_two_headers_define_one_name():
+    """The linker would silently take one class's functions for the other's."""
+    entries = json.loads((ROOT / "build/compile_commands.json").read_text())
+    words = shlex.split(next(one["command"] for one in entries if one["file"].endswith("cuda/gpu.cpp")))
+    headers = [
+        header for folder in ("runtime", "compiler", "passes") for header in (ROOT / folder).rglob("*.h")
+    ]
+    # The code generator needs LLVM, and the CPU's kernels are written for one instruction set at a time.
+    text = "".join(
+        f'#include "{one}"\n'
+        for one in sorted(headers)
+        if not {"codegen", "cpu"} & set(one.relative_to(ROOT).parts)
+    )
+    command = [*words[: words.index("-o")], "-fsyntax-only", "-xc++", "-"]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
