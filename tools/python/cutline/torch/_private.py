@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch import fx
 from torch._decomp import get_decompositions
@@ -24,13 +25,14 @@ from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import symbolic_shapes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_leaves_with_path, tree_map
 from torch.utils.checkpoint import CheckpointPolicy
 from torch.utils.flop_counter import flop_registry
 
 from ._required import require_names
 
-__all__ = ["CustomPartitionerFn", "is_fake", "tree_leaves", "tree_map"]
+__all__ = ["CustomPartitionerFn", "TorchDispatchMode", "is_fake", "tree_leaves", "tree_map"]
 
 require_names(__name__)
 
@@ -70,14 +72,17 @@ def is_functional_kernel(op: Any) -> bool:
     )
 
 
+def arguments_by_name(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """What an operator's call passes for each parameter, or its default."""
+    return {
+        one.name: args[i] if i < len(args) and not one.kwarg_only else kwargs.get(one.name, one.default_value)
+        for i, one in enumerate(op._schema.arguments)
+    }
+
+
 def argument_named(node: fx.Node, name: str) -> Any:
-    """What an operator's call passes for `name`, or its default. None if it has no such parameter."""
-    target: Any = node.target
-    for index, parameter in enumerate(target._schema.arguments):
-        if parameter.name == name:
-            given = index < len(node.args) and not parameter.kwarg_only
-            return node.args[index] if given else node.kwargs.get(name, parameter.default_value)
-    return None
+    """None if the operator has no such parameter."""
+    return arguments_by_name(node.target, node.args, node.kwargs).get(name)
 
 
 def flop_formula(target: Any) -> Any:
@@ -154,6 +159,11 @@ def _hint_of_symbol(symbol: Any, shape_env: Any, symbols: Mapping[str, int] | No
     return bounds.upper if bounds.upper < _LOOSEST_BOUND else max(bounds.lower, _UNKNOWN_SIZE)
 
 
+def formula_of(number: Any) -> Any:
+    """In SymPy. Adds no guard."""
+    return number.node.expr if isinstance(number, Symbolic) else sympy.sympify(number)
+
+
 def size_hints() -> list[tuple[str, str]]:
     """Each symbolic size of the graph being compiled, with its value in the call that is compiling it."""
     context = torch._guards.TracingContext.try_get()
@@ -189,9 +199,36 @@ def unknown_size() -> torch.SymInt:
 # Being a back end
 
 
+def example_of(node: fx.Node) -> Any:
+    """In Dynamo's graph."""
+    return node.meta.get("example_value")
+
+
+def is_plain_example(value: object) -> bool:
+    """Whether it stands for a strided tensor of no subclass, outside any function transform."""
+    return (
+        type(value) is torch._subclasses.FakeTensor
+        and value.layout == torch.strided
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    )
+
+
+def plain_checkpoint_regions(module: fx.GraphModule) -> list[tuple[fx.GraphModule, Sequence[Any]]]:
+    """With their arguments. Those with a policy are left out: it names the ops that PyTorch would run."""
+    nodes = module.graph.find_nodes(
+        op="call_function", target=torch.ops.higher_order.tag_activation_checkpoint
+    )
+    regions = [(module.get_submodule(node.args[0].target), node.args[1:]) for node in nodes]
+    return [
+        (region, arguments)
+        for region, arguments in regions
+        if isinstance(region, fx.GraphModule) and "_checkpoint_context_fn" not in region.meta
+    ]
+
+
 def example_results(module: fx.GraphModule) -> list[Any]:
     """Of Dynamo's graph."""
-    return [node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes]
+    return [*map(example_of, module.graph.output_node().all_input_nodes)]
 
 
 def trace_and_compile(
@@ -467,6 +504,11 @@ def is_part_of_subclass(placeholder: fx.Node) -> bool:
 def was_written(value: object) -> bool:
     """Whether it is a traced tensor that was changed in place, through any of its views."""
     return isinstance(value, torch.Tensor) and not value.is_inference() and value._version > 0
+
+
+def may_be_written(value: torch.Tensor) -> bool:
+    """Inference mode counts no writes."""
+    return value.is_inference() or value._version > 0
 
 
 def differentiated_input(description: Any) -> Any:

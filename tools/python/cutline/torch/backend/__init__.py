@@ -15,7 +15,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import aliasing, einsum, fallback, stubs, tangents
+from . import aliasing, attention, einsum, fallback, stubs, tangents
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -36,6 +36,7 @@ def compile_graph(
     settings = Settings.from_options(options or {}, mode)
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
     einsum.keep_whole(module)
+    attention.choose_kernels(module)
     wrapped = _private.trace_and_compile(
         module, example_inputs, dense_tangents=aliasing.has_overlapping_output(module), **compiler.stages()
     )

@@ -72,7 +72,7 @@ def keep_whole(module: fx.GraphModule) -> None:
     nodes = module.graph.find_nodes(op="call_function", target=torch.einsum)
     for node in nodes:
         # Eager may save a copy of an operand, and then the program is free to overwrite it.
-        copies = any(_private.was_written(one.meta.get("example_value")) for one in node.all_input_nodes)
+        copies = any(_private.was_written(_private.example_of(one)) for one in node.all_input_nodes)
         node.target, node.kwargs = _traced_einsum, {"layout": _layout_of(node), "copies": copies}
     if nodes:
         module.recompile()
@@ -80,7 +80,7 @@ def keep_whole(module: fx.GraphModule) -> None:
 
 def _layout_of(node: fx.Node) -> list[int]:
     """The result's dimensions, outermost first. Eager's order is an accident, kept only if it may be used."""
-    steps = [_private.hint(step) for step in node.meta["example_value"].stride()]
+    steps = [_private.hint(step) for step in _private.example_of(node).stride()]
     later = fx_nodes.closure([node], lambda one: one.users)
     if any(getattr(one.target, "__name__", one.target) in _NEED_STRIDES for one in later):
         return sorted(range(len(steps)), key=lambda dim: -steps[dim])

@@ -1,0 +1,183 @@
+"""Attention's kernel follows from what its mask is proven to be."""
+
+import copy
+import json
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from backend_kit import assert_close, check, compiled, fresh_compiler, leaf, step  # noqa: F401
+from cutline.torch.backend.masks import Structure, structure_of
+from torch.utils.checkpoint import checkpoint
+
+LENGTH = 24
+CAUSAL, PADDED = Structure(is_causal=True), Structure(is_causal=True, hides_keys=True)
+
+
+def distance(n):
+    return torch.arange(n)[:, None] - torch.arange(n)
+
+
+def with_a_write(n, shown):
+    mask = distance(n) >= 0
+    mask[:, -1] = True
+    return mask
+
+
+def with_a_write_to_its_positions(n, shown):
+    keys = torch.arange(n)
+    keys[2:].zero_()
+    return torch.arange(n)[:, None] >= keys
+
+
+def in_documents(positions):
+    documents = (torch.diff(positions, prepend=positions[:, :1] - 1) != 1).cumsum(1)
+    rows, at = torch.arange(2)[:, None, None, None], torch.arange(positions.shape[1])
+    return (documents[rows, at[:, None]] == documents[rows, at]) & (at <= at[:, None])
+
+
+MASKS = {
+    "distance": (lambda n, _: distance(n) >= 0, CAUSAL),
+    "tril": (lambda n, _: torch.ones(n, n, dtype=torch.bool).tril(), CAUSAL),
+    "tril of floats": (lambda n, _: torch.ones(n, n).tril().bool(), CAUSAL),
+    "not triu": (lambda n, _: ~torch.ones(n, n, dtype=torch.bool).triu(1), CAUSAL),
+    "transposed": (lambda n, _: torch.ones(n, n, dtype=torch.bool).triu().T, CAUSAL),
+    "additive": (lambda n, _: torch.full((n, n), -math.inf).triu(1), CAUSAL),
+    "filled": (lambda n, _: torch.zeros(n, n).masked_fill(distance(n) < 0, -math.inf), CAUSAL),
+    "one document": (lambda n, _: in_documents(torch.arange(n).expand(2, -1)), CAUSAL),
+    "wide window": (lambda n, _: (distance(n) >= 0) & (distance(n) < LENGTH), CAUSAL),
+    "window": (lambda n, _: (distance(n) >= 0) & (distance(n) < LENGTH - 1), Structure(True, LENGTH - 1)),
+    "everything": (lambda n, _: torch.ones(n, n, dtype=torch.bool), Structure()),
+    "keys": (lambda n, shown: shown[:, None, None].expand(-1, 1, n, n), Structure(hides_keys=True)),
+    "padded": (lambda n, shown: (distance(n) >= 0) & shown[:, None, None], PADDED),
+    "padded and additive": (
+        lambda n, shown: torch.where((distance(n) >= 0) & shown[:, None, None], 0.0, -math.inf),
+        PADDED,
+    ),
+    "strictly causal": (lambda n, _: distance(n) > 0, None),
+    "one ahead": (lambda n, _: distance(n) >= -1, None),
+    "the future": (lambda n, _: distance(n) <= 0, None),
+    "strided": (lambda n, _: torch.arange(n)[:, None] * 2 >= torch.arange(n), None),
+    "prefix": (lambda n, _: (distance(n) >= 0) | (torch.arange(n) < 4), None),
+    "queries": (lambda n, shown: (distance(n) >= 0) & shown[:, None, :, None], None),
+    "wrapping": (lambda n, _: (distance(n) * 16).to(torch.int8) >= 0, None),
+    "from the end": (lambda n, _: torch.arange(n)[torch.arange(n) - 1] <= torch.arange(n)[:, None], None),
+    "a finite bias": (lambda n, _: torch.ones(n, n).tril(), None),
+    "documents": (lambda n, shown: in_documents(shown.cumsum(1)), None),
+    "written": (with_a_write, None),
+    "written positions": (with_a_write_to_its_positions, None),
+}
+
+
+def padding(side, length=LENGTH):
+    shown = torch.ones(2, length, dtype=torch.bool)
+    shown[1, {"left": slice(5), "right": slice(-5, None), "none": slice(0)}[side]] = False
+    return shown
+
+
+def operands(length=LENGTH):
+    return leaf(2, 4, length, 8), leaf(2, 2, length, 8), leaf(2, 2, length, 8), padding("left", length)
+
+
+def attention_under(make_mask):
+    def attention(q, k, v, shown):
+        k, v = k.repeat_interleave(2, 1), v[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)
+        return F.scaled_dot_product_attention(q, k, v, make_mask(q.shape[2], shown))
+
+    return attention
+
+
+def holds_a_square(plan, length):
+    """Whether a pass writes a tensor of queries by keys."""
+    stored = {*plan.stored("forward"), *plan.stored("backward")}
+    return any(
+        node["name"] in stored
+        and node.get("shape", [])[-2:] == [length, length]
+        and "expand" not in node["op"]
+        for node in json.loads(plan.graph.to_json())["nodes"]
+    )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_is_proven_or_left_alone(name, dynamic):
+    make_mask, structure = MASKS[name]
+    found = []
+
+    def backend(module, _):
+        found.append(structure_of(module.graph.output_node().all_input_nodes[0], {}))
+        return module
+
+    torch.compile(lambda shown: make_mask(shown.shape[1], shown), backend=backend, dynamic=dynamic)(
+        padding("left")
+    )
+    assert found == [structure]
+
+
+@pytest.mark.parametrize(
+    "name", ["additive", "window", "everything", "keys", "padded", "padded and additive", "prefix"]
+)
+def test_each_structure_matches_eager(name):
+    make_mask, structure = MASKS[name]
+    plan = check(attention_under(make_mask), *operands())
+    assert holds_a_square(plan, LENGTH) == (not structure or bool(structure.window))
+
+
+def test_a_window_that_a_longer_batch_reaches():
+    attention = attention_under(MASKS["wide window"][0])
+    fast = compiled(attention, dynamic=True)
+    for length in (LENGTH - 3, LENGTH, LENGTH + 3):
+        arguments = operands(length)
+        assert_close(step(fast, *arguments), step(attention, *arguments))
+
+
+def test_a_mask_is_followed_into_a_checkpoint():
+    def attention(q, k, v, shown):
+        mask = MASKS["padded"][0](LENGTH, shown)
+        return checkpoint(attention_under(lambda *_: mask), q, k, v, shown, use_reentrant=False)
+
+    assert not holds_a_square(check(attention, *operands()), LENGTH)
+
+
+def test_keys_that_are_tiled_or_changed_stay_as_they_are():
+    def attention(q, k, v, _):
+        tiled = [one[:, None].expand(-1, 2, -1, -1, -1).reshape(q.shape) for one in (k, v)]
+        changed = [one.repeat_interleave(2, 1) for one in (k, v)]
+        changed[0][:, 0] *= 2
+        return F.scaled_dot_product_attention(q, *tiled) + F.scaled_dot_product_attention(q, *changed)
+
+    check(attention, *operands())
+
+
+SIZES = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 4, "vocab_size": 50}
+GROUPED = SIZES | {"intermediate_size": 48, "num_key_value_heads": 2}
+MODELS = {
+    "llama": GROUPED | {"use_cache": False},
+    "mistral": GROUPED | {"sliding_window": 7},
+    "gemma2": GROUPED | {"num_hidden_layers": 2, "sliding_window": 7, "head_dim": 8},
+    "gpt2": SIZES | {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0},
+    "bert": SIZES | {"intermediate_size": 48, "attention_probs_dropout_prob": 0, "hidden_dropout_prob": 0},
+}
+
+
+@pytest.mark.parametrize(
+    "kind", ["llama", *(pytest.param(kind, marks=pytest.mark.slow) for kind in [*MODELS][1:])]
+)
+def test_a_model_matches_eager_under_any_padding(kind):
+    config = transformers.AutoConfig.for_model(kind, **MODELS[kind])
+    model, plans = transformers.AutoModel.from_config(config, attn_implementation="sdpa").train(), []
+    twin, tokens, tangent = copy.deepcopy(model), torch.randint(50, (2, LENGTH)), torch.randn(2, LENGTH, 32)
+    fast = compiled(model, on_plan=plans.append)
+
+    def results(run, shown):
+        output = run(input_ids=tokens, attention_mask=shown).last_hidden_state
+        gradients = torch.autograd.grad(output, [*run.parameters()], tangent, materialize_grads=True)
+        # Some gradients are zero but for rounding, so all are judged on one scale.
+        return output, torch.cat([one.flatten() for one in gradients])
+
+    for shown in (*(padding(side).long() for side in ("left", "right", "none")), None):
+        assert_close(results(fast, shown), results(twin, shown))
+    if "sliding_window" not in MODELS[kind]:
+        assert not any(holds_a_square(plan, LENGTH) for plan in plans)

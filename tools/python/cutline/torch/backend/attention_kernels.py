@@ -1,0 +1,118 @@
+"""PyTorch's attention kernels, by the structure that each can do without a mask."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.backends import cuda
+
+from cutline.torch import _private_attention as kernels
+
+from .masks import Structure
+
+# The memory-efficient kernel wants a bias's rows to start at multiples of this.
+_BIAS_ALIGNMENT = 16
+
+
+class Call(NamedTuple):
+    query: Tensor
+    # With the query's heads, or one for each group of them.
+    key: Tensor
+    value: Tensor
+    dropout: float
+    scale: float | None
+
+    @property
+    def is_grouped(self) -> bool:
+        return bool(self.key.shape[1] != self.query.shape[1])
+
+    def repeated(self) -> Call:
+        if not self.is_grouped:
+            return self
+        count = self.query.shape[1] // self.key.shape[1]
+        key, value = (one.unsqueeze(2).expand(-1, -1, count, -1, -1).flatten(1, 2) for one in self[1:3])
+        return self._replace(key=key, value=value)
+
+    def for_card(self, mask: Tensor | None = None, is_causal: bool = False) -> cuda.SDPAParams:
+        return cuda.SDPAParams(*self[:3], mask, self.dropout, is_causal, self.is_grouped)
+
+
+def attend(call: Call, mask: Tensor | None, structure: Structure | None) -> Tensor:
+    """The mask is read only along a line, so a fused kernel never makes the rest."""
+    if mask is None:
+        return _as_pytorch_chooses(call, None, bool(structure and structure.is_causal))
+    mask = mask[(None,) * (4 - mask.dim())]
+    if structure is None:
+        return _as_pytorch_chooses(call, mask, False)
+    if not structure.is_causal:
+        return _as_pytorch_chooses(call, mask[:, :, :1] if structure.hides_keys else None, False)
+    if not structure.hides_keys and not structure.window:
+        return _as_pytorch_chooses(call, None, True)
+    line = mask.diagonal(0, 2, 3).unsqueeze(2)
+    shown = (line if line.dtype == torch.bool else line == 0) if structure.hides_keys else None
+    kernel = _causal_on_card if call.query.is_cuda else _causal_on_cpu
+    output = kernel(call, shown, structure.window)
+    return _as_pytorch_chooses(call, mask, False) if output is None else output
+
+
+def _as_pytorch_chooses(call: Call, mask: Tensor | None, is_causal: bool) -> Tensor:
+    """With grouped keys that no fused kernel takes, it would choose to make all the scores."""
+    if (
+        call.query.is_cuda
+        and call.is_grouped
+        and not cuda.can_use_flash_attention(call.for_card(mask, is_causal))
+    ):
+        call = call.repeated()
+    return F.scaled_dot_product_attention(
+        *call[:3], mask, call.dropout, is_causal, scale=call.scale, enable_gqa=call.is_grouped
+    )
+
+
+def _prefers_cudnn(wanted: cuda.SDPAParams) -> bool:
+    """Before Hopper, PyTorch puts it last."""
+    return (
+        cuda.can_use_cudnn_attention(wanted) and torch.cuda.get_device_capability(wanted.query.device)[0] >= 9
+    )
+
+
+def _bias_of(shown: Tensor, like: Tensor, hidden: float = -math.inf) -> Tensor:
+    return like.new_zeros(shown.shape).masked_fill(~shown, hidden)
+
+
+def _causal_on_cpu(call: Call, shown: Tensor | None, window: int | None) -> Tensor | None:
+    query, key, value = call[:3]
+    is_allowed = query.is_cpu and cuda.flash_sdp_enabled()  # type: ignore[no-untyped-call]
+    can_fuse = is_allowed and not call.dropout and query.shape[3] == value.shape[3]
+    if window or shown is None or not can_fuse or any(one.stride(3) != 1 for one in call[:3]):
+        return None
+    return kernels.causal_on_cpu(query, key, value, _bias_of(shown, query), call.scale)
+
+
+def _causal_on_card(call: Call, shown: Tensor | None, window: int | None) -> Tensor | None:
+    # PyTorch pads other widths before it calls these kernels.
+    if call.query.shape[3] % 8 != 0:
+        return None
+    if window:
+        can_slide = shown is None and cuda.can_use_flash_attention(call.for_card(is_causal=True))
+        return kernels.flash_in_window(*call, window) if can_slide else None
+    assert shown is not None
+    if _prefers_cudnn(call.for_card(shown)):
+        # It gives NaN for a row of infinities. As in PyTorch's other kernels, such a row is to give zeros.
+        bias = _bias_of(shown, call.query, torch.finfo(torch.float16).min)
+        sees_nothing = (shown.cumsum(3) == 0).transpose(2, 3)
+        return kernels.causal_cudnn(*call, bias).masked_fill(sees_nothing, 0)
+    call = call.repeated()
+    if not cuda.can_use_efficient_attention(call.for_card(is_causal=True)):
+        return None
+    return kernels.causal_efficient(*call, _whole_bias(shown, call))
+
+
+def _whole_bias(shown: Tensor, call: Call) -> Tensor:
+    """A view of one row for each batch."""
+    keys = shown.shape[3]
+    padded = F.pad(_bias_of(shown, call.query), (0, _BIAS_ALIGNMENT - keys % _BIAS_ALIGNMENT))
+    return padded[..., :keys].expand(*call.query.shape[:3], keys)
