@@ -61,13 +61,10 @@ Scope Body::at_vector(const Scope& row, Val vector, bool at_edge) const {
   scope.vector = vector;
   const int lanes = geometry().lanes;
   if (!at_edge || geometry().columns % lanes == 0) return scope;
-  const Val lane = code_.lane_numbers(vector.type(), lanes);
   Val first = vector * lanes;
-  if (geometry().skewed) {
-    first = first - ((row.row * (geometry().columns % lanes)) & (lanes - 1));
-    scope.lanes = lane >= -first;
-  }
-  scope.lanes = both(scope.lanes, lane < geometry().columns - first);
+  if (geometry().skewed) first = first - ((row.row * (geometry().columns % lanes)) & (lanes - 1));
+  scope.edge = {first, geometry().columns, lanes, geometry().skewed};
+  scope.lanes = scope.edge.mask();
   return scope;
 }
 
@@ -115,11 +112,15 @@ Val Body::emit(const Scope& scope, InstrId id) const {
             return it.remainder ? operands[0] % it.divisor : operands[0] / it.divisor;
           },
           [&](const kernel::Load&) { return scalars_.from_memory(load_unconverted(scope, id), instr.type); },
-          [&](const kernel::Random&) { return scalars_.random(seed_, operands[1], operands[0], instr.type); },
+          [&](const kernel::Random&) {
+            return scalars_.random(seed_, operands[1], operands[0],
+                                   operands.size() > 2 ? operands[2] : Val{});
+          },
           [&](const kernel::CheckIndex&) { return check_index(scope, instr); },
           [&](const kernel::Accumulate& it) {
-            const Val before = scope.before.at(id),
-                      after = scalars_.combine(it.combine, instr.type, before, operands[0]);
+            const Val before = scope.before.at(id);
+            Val after = scalars_.combine(it.combine, instr.type, before, operands[0]);
+            if (operands.size() > 1) after = select(operands[1], operands[0], after);
             return scope.active ? select(scope.active, after, before) : after;
           },
           [](const auto&) -> Val { fail_internally("a row reduction was needed before its sweep"); },
@@ -167,7 +168,7 @@ Val Body::read(Val base, const kernel::Access& access, DType type, Val index, co
     const auto tail = static_cast<int>(is_masked_twice ? geometry().columns % geometry().lanes : 0);
     return machine_.load_lanes({base, element,
                                 access.contiguous ? index : code_.spread(index, geometry().lanes), access,
-                                lanes, tail});
+                                lanes, tail, is_masked_twice ? Edge{} : scope.edge});
   };
   return split.uniform ? code_.branch(split.uniform, result, load, [&] { return code_.zero(result); })
                        : load();
@@ -191,6 +192,14 @@ Val Body::load_unconverted(const Scope& scope, InstrId id) const {
               instr.operands.size() > 1 ? scope.values[instr.operands[1]] : Val{});
 }
 
+// The f32 of which that instruction is the bf16, if it is one.
+Val Body::before_bf16(const Scope& scope, InstrId id) const {
+  const kernel::Instr& instr = kernel_.instrs[id];
+  const bool rounds = instr.type == DType::BF16 && instr.as<kernel::Convert>() &&
+                      kernel_.instrs[instr.operands[0]].type == DType::F32;
+  return rounds ? scope.values[instr.operands[0]] : Val{};
+}
+
 void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
   evaluate(scope, operands_of(stores));
   for (const kernel::Store& store : stores) {
@@ -204,7 +213,11 @@ void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
       value = scalars_.combine(store.combine, type, old, value);
       if (is_masked) value = select(scope.values[store.mask], value, old);
     }
-    value = scalars_.to_memory(value, type);
+    // Rounding and packing are one instruction on a GPU.
+    const Val unrounded =
+        is_masked || store.combine != Combine::Replace ? Val{} : before_bf16(scope, store.value);
+    value = unrounded ? machine_.to_bf16_bits(code_.spread(unrounded, value.lanes()))
+                      : scalars_.to_memory(value, type);
     code_.when(scope.active, [&] {
       if (!has_lanes || (store.access.contiguous && !scope.lanes)) {
         return code_.store(code_.element_pointer(base, value.element_type(), index), value,
@@ -212,7 +225,7 @@ void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
       }
       const Val lanes = scope.lanes ? scope.lanes : code_.integer(value.shaped(code_.getI1Type()), 1);
       const auto tail = static_cast<int>(geometry().columns % geometry().lanes);
-      machine_.store_lanes({base, value.element_type(), index, store.access, lanes, tail}, value);
+      machine_.store_lanes({base, value.element_type(), index, store.access, lanes, tail, scope.edge}, value);
     });
   }
 }

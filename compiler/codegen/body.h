@@ -14,6 +14,8 @@ struct Scope {
   Val group, row, vector;
   // Absent for true. Nothing is loaded, stored or checked where `active` is false, or outside `lanes`.
   Val active, lanes;
+  // Where `lanes` comes from.
+  Edge edge;
   // By instruction.
   Vals values;
   // What each accumulation holds before this row.
@@ -61,6 +63,7 @@ class Body {
 
  private:
   Val emit(const Scope& scope, InstrId id) const;
+  Val before_bf16(const Scope& scope, InstrId id) const;
   Val check_index(const Scope& scope, const kernel::Instr& instr) const;
   Val read(Val base, const kernel::Access& access, DType type, Val index, const Scope& scope, Val mask) const;
 

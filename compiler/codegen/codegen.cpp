@@ -3,6 +3,7 @@
 #include <atomic>
 #include <future>
 
+#include <fmt/core.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/Support/BLAKE3.h>
@@ -29,9 +30,11 @@ struct Compiled {
 Compiled compile_kernel(mlir::MLIRContext& context, const codegen::Backend& backend,
                         const kernel::Kernel& kernel, const CodegenOptions& options) {
   Compiled compiled;
-  // "rows_1f0c...": a profiler shows the skeleton, and the same kernel has the same name in every program.
+  // "rows_512x768_1f0c...": a profiler shows the skeleton and the size, and the same kernel has the same name
+  // in every program.
   const std::string text = to_text(kernel);
-  compiled.launch.name = text.substr(0, text.find(' ')) + "_" + digest(text).substr(0, 16);
+  compiled.launch.name = fmt::format("{}_{}x{}_{}", text.substr(0, text.find(' ')), kernel.geometry.rows,
+                                     kernel.geometry.columns, digest(text).substr(0, 16));
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   codegen::Code code(*module);
   backend.emit(code, kernel, compiled.launch);

@@ -6,6 +6,23 @@
 
 namespace cutline::codegen {
 
+// A vector that may reach beyond either end of its row.
+struct Edge {
+  // Lane 0's column.
+  Val first;
+  int64_t columns = 0;
+  int lanes = 0;
+  bool may_start_early = false;
+
+  explicit operator bool() const { return static_cast<bool>(first); }
+  Val is_whole() const { return both(may_start_early ? first >= 0 : Val{}, first <= columns - lanes); }
+  // The lanes that lie in the row.
+  Val mask() const {
+    const Val lane = first.code->lane_numbers(first.type(), lanes);
+    return both(may_start_early ? lane >= -first : Val{}, lane < columns - first);
+  }
+};
+
 // Where the lanes of a load or a store are.
 struct LaneAccess {
   Val base;
@@ -18,6 +35,8 @@ struct LaneAccess {
   // How many lanes of a row's last vector lie in the row, unless rows are skewed. A load has it only if
   // something else masks lanes too.
   int tail = 0;
+  // Present if nothing else masks a lane.
+  Edge edge;
 };
 
 class Machine {
@@ -30,6 +49,17 @@ class Machine {
   virtual Val float_extreme(Val a, Val b, bool greatest) const = 0;
   // From f32, to nearest even, as i16.
   virtual Val to_bf16_bits(Val value) const = 0;
+  // The same, as f32 again.
+  virtual Val rounded_to_bf16(Val value) const { return from_bf16_bits(to_bf16_bits(value)); }
+  virtual Val from_bf16_bits(Val bits) const {
+    return (resize(bits, bits.code->getI32Type(), false) << 16).bitcast(bits.code->getF32Type());
+  }
+  // Of an f32. Absent if the machine has no shorter way than through erf.
+  virtual Val normal_cdf(Val /*x*/) const { return {}; }
+  // With `filling` in the lanes outside the row.
+  virtual Val within(const Edge& edge, Val value, Val filling) const {
+    return select(edge.mask(), value, filling);
+  }
   // Lanes that the mask rules out are 0.
   virtual Val load_lanes(const LaneAccess& access) const = 0;
   // Every lane of a load whose lanes lie at its offsets from `first`. Absent where that is no faster than
@@ -40,6 +70,8 @@ class Machine {
   virtual void store_lanes(const LaneAccess& access, Val value) const = 0;
   // Whether each lane sums a row of f32 in f64.
   virtual bool widens_row_sums() const = 0;
+  // Whether lanes are computed one after another, so that joining them costs nothing extra.
+  virtual bool has_serial_lanes() const = 0;
   virtual unsigned global_address_space() const = 0;
 };
 

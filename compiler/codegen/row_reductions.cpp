@@ -19,8 +19,9 @@ DType RowReductions::partial_type(InstrId id) const {
 
 Vals RowReductions::start() const {
   Vals partials;
+  const int lanes = machine_.has_serial_lanes() ? 1 : body_.geometry().lanes;
   const auto add = [&](const Scalar& value, DType type) {
-    partials.push_back(body_.code().spread(body_.scalars().constant(value, type), body_.geometry().lanes));
+    partials.push_back(body_.code().spread(body_.scalars().constant(value, type), lanes));
   };
   for (const InstrId id : reductions_) {
     const DType type = partial_type(id);
@@ -43,6 +44,11 @@ Vals RowReductions::update(const Scope& scope, Vals partials) const {
   for (const InstrId id : reductions_) {
     const DType type = partial_type(id);
     Val element = scalars.convert(scope.values[body_.kernel().instrs[id].operands[0]], type_of(id), type);
+    if (machine_.has_serial_lanes()) {
+      update_thread(combine_of(id), type, body_.code().spread(element, body_.geometry().lanes), scope,
+                    partial);
+      continue;
+    }
     if (combine_of(id) != Combine::MaxSumExp) {
       const Val next = scalars.combine(combine_of(id), type, *partial, element);
       *partial = mask ? select(mask, next, *partial) : next;
@@ -57,6 +63,26 @@ Vals RowReductions::update(const Scope& scope, Vals partials) const {
     max = scalars.combine(Combine::Max, type, max, element);
   }
   return partials;
+}
+
+// The lanes are joined first, so that a thread has one partial result, and rescales its sum once for them
+// all.
+void RowReductions::update_thread(Combine combine, DType type, Val elements, const Scope& scope,
+                                  Vals::iterator& partial) const {
+  const ScalarCode& scalars = body_.scalars();
+  const Combine first = combine == Combine::MaxSumExp ? Combine::Max : combine;
+  const auto advance = [&](Val& held, Val next) {
+    held = scope.active ? select(scope.active, next, held) : next;
+  };
+  if (scope.edge)
+    elements = machine_.within(scope.edge, elements, scalars.constant(identity_of(first, type), type));
+  const Val before = *partial,
+            after = scalars.combine(first, type, before, joined_lanes(first, type, elements).value);
+  advance(*partial++, after);
+  if (combine != Combine::MaxSumExp) return;
+  const Val terms = joined_lanes(Combine::Sum, type, exp(elements - after)).value;
+  advance(*partial, fma(*partial, exp(before - after), terms));
+  ++partial;
 }
 
 RowReductions::Part RowReductions::joined_lanes(Combine combine, DType type, Val partial) const {

@@ -32,6 +32,8 @@ class RowReductions {
   DType type_of(InstrId id) const { return body_.kernel().instrs[id].type; }
   DType partial_type(InstrId id) const;
   Val exp(Val value) const { return machine_.library_function(Fn::Exp, {value}); }
+  void update_thread(Combine combine, DType type, Val elements, const Scope& scope,
+                     Vals::iterator& partial) const;
   Part joined_lanes(Combine combine, DType type, Val partial) const;
   void finish_max_sum_exp(InstrId id, Val max, Val sum, Scope& row) const;
 

@@ -1,5 +1,7 @@
 #include "compiler/codegen/scalar_code.h"
 
+#include <numbers>
+
 #include "runtime/error.h"
 
 namespace cutline::codegen {
@@ -89,8 +91,7 @@ mlir::Type ScalarCode::memory_type(DType type) const {
 }
 
 Val ScalarCode::from_memory(Val stored, DType type) const {
-  if (type == DType::BF16)
-    return (resize(stored, code_.getI32Type(), false) << 16).bitcast(code_.getF32Type());
+  if (type == DType::BF16) return machine_.from_bf16_bits(stored);
   if (type == DType::F16) return resize(stored.bitcast(code_.getF16Type()), code_.getF32Type());
   return type == DType::Bool ? stored != 0 : stored;
 }
@@ -102,7 +103,7 @@ Val ScalarCode::to_memory(Val value, DType type) const {
 }
 
 Val ScalarCode::rounded(Val value, DType half) const {
-  return from_memory(half == DType::BF16 ? machine_.to_bf16_bits(value) : to_memory(value, half), half);
+  return half == DType::BF16 ? machine_.rounded_to_bf16(value) : from_memory(to_memory(value, half), half);
 }
 
 Val ScalarCode::constant(const Scalar& value, DType type) const {
@@ -169,6 +170,11 @@ Val ScalarCode::apply_to_floats(Fn fn, const Vals& operands) const {
       return code_.make<math::SqrtOp>(a.value);
     case Fn::Sigmoid:
       return 1 / (1 + machine_.library_function(Fn::Exp, {-a}));
+    case Fn::NormalCdf:
+      if (const Val own = a.element_type().isF32() ? machine_.normal_cdf(a) : Val{}) return own;
+      return a.element_type().isF32()
+                 ? (machine_.library_function(Fn::Erf, {a * (1 / std::numbers::sqrt2)}) + 1) * 0.5
+                 : machine_.library_function(Fn::Erfc, {a / -std::numbers::sqrt2}) * 0.5;
     case Fn::Div:
       return a / b;
     case Fn::CopySign:
@@ -202,12 +208,14 @@ Val ScalarCode::combine(Combine combine, DType type, Val a, Val b) const {
   return convert(apply(fn, type, {a, b}), arithmetic_type(type), type);
 }
 
-Val ScalarCode::random(Val seed, Val stream, Val counter, DType type) const {
+Val ScalarCode::random(Val seed, Val stream, Val counter, Val member) const {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const Val start = mix(seed), step = mix(start + (stream + 1) * kGoldenRatio) | 1;
   const Val bits = mix(start + (counter + 1) * step);
-  if (type == DType::I64) return bits;
-  return convert(resize(bits >> 40, code_.getI32Type()), DType::I32, DType::F32) * 0x1p-24;
+  if (!member) return bits;
+  Val word = resize(bits, member.element_type()) + member * (resize(bits >> 32, member.element_type()) | 1);
+  word = (word ^ (word >> 16)) * 0x7feb352d;
+  return ((word ^ (word >> 15)) * static_cast<int32_t>(0x846ca68b)) >> 8;
 }
 
 }  // namespace cutline::codegen

@@ -23,8 +23,8 @@ class ScalarCode {
   // `type` is the operands'.
   Val apply(Fn fn, DType type, const Vals& operands) const;
   Val combine(Combine combine, DType type, Val a, Val b) const;
-  // See op::Random.
-  Val random(Val seed, Val stream, Val counter, DType type) const;
+  // See kernel::Random. `member` may be absent.
+  Val random(Val seed, Val stream, Val counter, Val member) const;
 
  private:
   Val apply_to_floats(Fn fn, const Vals& operands) const;

@@ -174,6 +174,12 @@ class Contracts {
     return check_indexing(gather.from, in(0), out(), 1);
   }
 
+  Rule operator()(const op::Search&) const {
+    const bool valid = takes(2) && in(1) == out() && in(0).dtype == DType::I64 && out().dtype == DType::I64 &&
+                       equal_but_for(in(0), out(), 1) && out().rank() == 2 && in(0).shape[1] > 0;
+    return valid ? kHolds : "a search takes two matrices of i64 with as many rows";
+  }
+
   Rule operator()(const op::Scatter& scatter) const {
     if (operands_ < 2 || results_ != 1) return kCounts;
     if (in(0) != out()) return "a scatter has its base's type";
@@ -205,8 +211,9 @@ class Contracts {
   }
 
   Rule operator()(const op::Scan& scan) const {
+    const bool has_operands = takes(1) || (takes(2) && in(1) == TensorType{DType::Bool, out().shape});
     const bool valid =
-        takes(1) && is_arithmetic(scan.combine) && has_dim(out(), scan.dim) && in(0).shape == out().shape;
+        has_operands && is_arithmetic(scan.combine) && has_dim(out(), scan.dim) && in(0).shape == out().shape;
     return valid ? kHolds : "a scan is a sum, product, min or max in its operand's shape";
   }
 

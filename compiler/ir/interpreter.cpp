@@ -111,10 +111,11 @@ class Interpreter {
           return Tensors{r::concat(parts, op.dim, type)};
         },
         [&](const op::Gather& op) { return Tensors{r::gather(op, in, type)}; },
+        [&](const op::Search&) { return Tensors{r::search(in[0], in[1])}; },
         [&](const op::Scatter& op) { return Tensors{r::scatter(op, in)}; },
         [&](const op::Reduce& op) { return r::reduce(op, in[0], type); },
         [&](const op::ColumnReduce& op) { return r::column_reduce(op, in[0], type); },
-        [&](const op::Scan& op) { return Tensors{r::scan(op, in[0], type.dtype)}; },
+        [&](const op::Scan& op) { return Tensors{r::scan(op, in, type.dtype)}; },
         [&](const op::LibraryCall&) { return Tensors{r::matmul(in, type)}; },
         [&](const op::Attention& op) { return r::attention(op.options, options_.seed, in, types); },
         [&](const op::AttentionBackward& op) {

@@ -75,7 +75,8 @@ struct Load {
 };
 constexpr int kTransposedRun = 16;
 
-// (counter, stream)
+// (counter, stream) gives 64 bits. With a third operand, the i32 of one of the draws that share them, it
+// gives that draw's 24 bits as an i32.
 struct Random {};
 
 // (index, the check's number, optional mask)
@@ -90,7 +91,7 @@ struct RowReduce {
 };
 struct SumOfExps {};
 
-// Over the group's rows so far, in order, for each column.
+// (term, optional bool that starts it afresh). Over the group's rows so far, in order, for each column.
 struct Accumulate {
   Combine combine;
 };

@@ -150,10 +150,14 @@ struct Elementwise {
   bool operator==(const Elementwise&) const = default;
 };
 
-// A draw for each element of the i64 operand, its counter: 64 random bits as an i64, or their top 24 over
-// 2^24, as an f32 in [0, 1). With mix() SplitMix64's finaliser and g = 0x9e3779b97f4a7c15, the bits are
-// mix(start + step * (counter + 1)), where start = mix(seed) and step = mix(start + g * (stream + 1)) | 1.
-// Each seed and stream has a step of its own, so no sequence is a shifted copy of another.
+// A draw for each element of the i64 operand, its counter: 64 random bits as an i64, or an f32 in [0, 1).
+// With mix() SplitMix64's finaliser and g = 0x9e3779b97f4a7c15, the bits are mix(start + step * (counter +
+// 1)), where start = mix(seed) and step = mix(start + g * (stream + 1)) | 1. Each seed and stream has a step
+// of its own, so no sequence is a shifted copy of another.
+//
+// Sixteen floats share the bits of counter >> 4. In 32 bits, each takes w = low + (counter & 15) * (high |
+// 1), w = (w ^ w >> 16) * 0x7feb352d and w = (w ^ w >> 15) * 0x846ca68b, and is w's top 24 bits over 2^24.
+constexpr int kSharedDrawBits = 4;
 struct Random {
   static constexpr OpInfo kInfo{"random", OpKind::Pointwise};
   int64_t stream;
@@ -215,6 +219,13 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+// (sorted [N, L], queries [N, Q]), all i64: how many elements of its row of `sorted` are less than each
+// query. Made by legalisation only.
+struct Search {
+  static constexpr OpInfo kInfo{"search", OpKind::Pointwise, 0, Access::Anywhere, Access::Aligned};
+  bool operator==(const Search&) const = default;
+};
+
 // (base, updates, indices...): base, with updates[i] combined into element j in row-major order of i, and j
 // as for Gather. Each combination rounds to the base's type, so sum 16-bit floats in f32.
 struct Scatter {
@@ -251,7 +262,8 @@ struct ColumnReduce {
   bool operator==(const ColumnReduce&) const = default;
 };
 
-// The inclusive running Sum, Product, Min or Max along `dim`. Types are as for Reduce.
+// The inclusive running Sum, Product, Min or Max along `dim`. Types are as for Reduce. Legalisation may add
+// a bool operand of the same shape: the scan starts afresh where that is true.
 struct Scan {
   static constexpr OpInfo kInfo{"scan", OpKind::Looped, ActsAlongDim};
   Combine combine;
@@ -327,10 +339,11 @@ struct LibraryCall {
 
 }  // namespace op
 
-using Op = std::variant<op::Splat, op::Iota, op::Constant, op::Alias, op::Reshape, op::Permute, op::Broadcast,
-                        op::Slice, op::Restride, op::Elementwise, op::Random, op::CheckIndex, op::Concat,
-                        op::Insert, op::Rotate, op::Gather, op::Scatter, op::Reduce, op::ColumnReduce,
-                        op::Scan, op::Attention, op::AttentionBackward, op::Loop, op::LibraryCall>;
+using Op =
+    std::variant<op::Splat, op::Iota, op::Constant, op::Alias, op::Reshape, op::Permute, op::Broadcast,
+                 op::Slice, op::Restride, op::Elementwise, op::Random, op::CheckIndex, op::Concat, op::Insert,
+                 op::Rotate, op::Gather, op::Search, op::Scatter, op::Reduce, op::ColumnReduce, op::Scan,
+                 op::Attention, op::AttentionBackward, op::Loop, op::LibraryCall>;
 
 const OpInfo& info_of(const Op& op);
 

@@ -12,64 +12,66 @@ enum class FnDomain : uint8_t { Any, Number, Float, Integer, Bits };
 // Floats follow IEEE 754 and C's functions of the same name; Round goes to even, Rem is fmod, and Min and
 // Max propagate NaN. Integers wrap, Div truncates, and Div and Rem by zero give zero. A shift by a negative
 // count, or by the width or more, shifts everything out. Convert is the identity: a node's conversions do
-// the work, and a Convert to the same type is a copy.
+// the work, and a Convert to the same type is a copy. NormalCdf is for 16-bit results: in f32 it may be off
+// by 2^-20.
 //
 // X(enumerator, name, arity, domain, rough cost in instructions)
-#define CUTLINE_SCALAR_FNS(X)          \
-  X(Convert, "convert", 1, Any, 0)     \
-  X(Neg, "neg", 1, Number, 1)          \
-  X(Abs, "abs", 1, Number, 1)          \
-  X(Not, "not", 1, Bits, 1)            \
-  X(Floor, "floor", 1, Float, 1)       \
-  X(Ceil, "ceil", 1, Float, 1)         \
-  X(Round, "round", 1, Float, 1)       \
-  X(Trunc, "trunc", 1, Float, 1)       \
-  X(Sqrt, "sqrt", 1, Float, 8)         \
-  X(Rsqrt, "rsqrt", 1, Float, 12)      \
-  X(Exp, "exp", 1, Float, 12)          \
-  X(Exp2, "exp2", 1, Float, 12)        \
-  X(Expm1, "expm1", 1, Float, 20)      \
-  X(Log, "log", 1, Float, 20)          \
-  X(Log1p, "log1p", 1, Float, 25)      \
-  X(Log2, "log2", 1, Float, 20)        \
-  X(Log10, "log10", 1, Float, 20)      \
-  X(Sin, "sin", 1, Float, 25)          \
-  X(Cos, "cos", 1, Float, 25)          \
-  X(Tan, "tan", 1, Float, 40)          \
-  X(Asin, "asin", 1, Float, 40)        \
-  X(Acos, "acos", 1, Float, 40)        \
-  X(Atan, "atan", 1, Float, 40)        \
-  X(Sinh, "sinh", 1, Float, 40)        \
-  X(Cosh, "cosh", 1, Float, 40)        \
-  X(Tanh, "tanh", 1, Float, 25)        \
-  X(Asinh, "asinh", 1, Float, 40)      \
-  X(Acosh, "acosh", 1, Float, 40)      \
-  X(Atanh, "atanh", 1, Float, 40)      \
-  X(Erf, "erf", 1, Float, 25)          \
-  X(Erfc, "erfc", 1, Float, 40)        \
-  X(Sigmoid, "sigmoid", 1, Float, 20)  \
-  X(Add, "add", 2, Number, 1)          \
-  X(Sub, "sub", 2, Number, 1)          \
-  X(Mul, "mul", 2, Number, 1)          \
-  X(Div, "div", 2, Number, 8)          \
-  X(Rem, "rem", 2, Number, 40)         \
-  X(Pow, "pow", 2, Float, 60)          \
-  X(Atan2, "atan2", 2, Float, 50)      \
-  X(CopySign, "copysign", 2, Float, 1) \
-  X(Min, "min", 2, Any, 1)             \
-  X(Max, "max", 2, Any, 1)             \
-  X(And, "and", 2, Bits, 1)            \
-  X(Or, "or", 2, Bits, 1)              \
-  X(Xor, "xor", 2, Bits, 1)            \
-  X(Shl, "shl", 2, Integer, 1)         \
-  X(Shr, "shr", 2, Integer, 1)         \
-  X(Eq, "eq", 2, Any, 1)               \
-  X(Ne, "ne", 2, Any, 1)               \
-  X(Lt, "lt", 2, Any, 1)               \
-  X(Le, "le", 2, Any, 1)               \
-  X(Gt, "gt", 2, Any, 1)               \
-  X(Ge, "ge", 2, Any, 1)               \
-  X(Select, "select", 3, Any, 1)       \
+#define CUTLINE_SCALAR_FNS(X)              \
+  X(Convert, "convert", 1, Any, 0)         \
+  X(Neg, "neg", 1, Number, 1)              \
+  X(Abs, "abs", 1, Number, 1)              \
+  X(Not, "not", 1, Bits, 1)                \
+  X(Floor, "floor", 1, Float, 1)           \
+  X(Ceil, "ceil", 1, Float, 1)             \
+  X(Round, "round", 1, Float, 1)           \
+  X(Trunc, "trunc", 1, Float, 1)           \
+  X(Sqrt, "sqrt", 1, Float, 8)             \
+  X(Rsqrt, "rsqrt", 1, Float, 12)          \
+  X(Exp, "exp", 1, Float, 12)              \
+  X(Exp2, "exp2", 1, Float, 12)            \
+  X(Expm1, "expm1", 1, Float, 20)          \
+  X(Log, "log", 1, Float, 20)              \
+  X(Log1p, "log1p", 1, Float, 25)          \
+  X(Log2, "log2", 1, Float, 20)            \
+  X(Log10, "log10", 1, Float, 20)          \
+  X(Sin, "sin", 1, Float, 25)              \
+  X(Cos, "cos", 1, Float, 25)              \
+  X(Tan, "tan", 1, Float, 40)              \
+  X(Asin, "asin", 1, Float, 40)            \
+  X(Acos, "acos", 1, Float, 40)            \
+  X(Atan, "atan", 1, Float, 40)            \
+  X(Sinh, "sinh", 1, Float, 40)            \
+  X(Cosh, "cosh", 1, Float, 40)            \
+  X(Tanh, "tanh", 1, Float, 25)            \
+  X(Asinh, "asinh", 1, Float, 40)          \
+  X(Acosh, "acosh", 1, Float, 40)          \
+  X(Atanh, "atanh", 1, Float, 40)          \
+  X(Erf, "erf", 1, Float, 25)              \
+  X(Erfc, "erfc", 1, Float, 40)            \
+  X(NormalCdf, "normal_cdf", 1, Float, 14) \
+  X(Sigmoid, "sigmoid", 1, Float, 20)      \
+  X(Add, "add", 2, Number, 1)              \
+  X(Sub, "sub", 2, Number, 1)              \
+  X(Mul, "mul", 2, Number, 1)              \
+  X(Div, "div", 2, Number, 8)              \
+  X(Rem, "rem", 2, Number, 40)             \
+  X(Pow, "pow", 2, Float, 60)              \
+  X(Atan2, "atan2", 2, Float, 50)          \
+  X(CopySign, "copysign", 2, Float, 1)     \
+  X(Min, "min", 2, Any, 1)                 \
+  X(Max, "max", 2, Any, 1)                 \
+  X(And, "and", 2, Bits, 1)                \
+  X(Or, "or", 2, Bits, 1)                  \
+  X(Xor, "xor", 2, Bits, 1)                \
+  X(Shl, "shl", 2, Integer, 1)             \
+  X(Shr, "shr", 2, Integer, 1)             \
+  X(Eq, "eq", 2, Any, 1)                   \
+  X(Ne, "ne", 2, Any, 1)                   \
+  X(Lt, "lt", 2, Any, 1)                   \
+  X(Le, "le", 2, Any, 1)                   \
+  X(Gt, "gt", 2, Any, 1)                   \
+  X(Ge, "ge", 2, Any, 1)                   \
+  X(Select, "select", 3, Any, 1)           \
   X(Fma, "fma", 3, Float, 1)
 
 enum class Fn : uint8_t {

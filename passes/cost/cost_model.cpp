@@ -7,8 +7,10 @@
 namespace cutline {
 namespace {
 
-// SplitMix64's three multiplications are several instructions each on a GPU.
-constexpr int kRandomOps = 20;
+// Its own scrambling, and its share of a SplitMix64 step.
+constexpr int kRandomOps = 10;
+// Sixteen steps of a bisection, each of which waits for a load.
+constexpr int kSearchOps = 128;
 // Beside the exponential: a difference, a maximum, a choice and a sum.
 constexpr int kMaxSumOps = 4;
 // The share of added arithmetic that a wait for memory does not hide.
@@ -49,6 +51,7 @@ int scalar_ops_per_element(const Node& node) {
   if (const auto* elementwise = node.as<op::Elementwise>()) return std::max(1, info_of(elementwise->fn).cost);
   if (const auto* reduce = node.as<op::Reduce>())
     return reduce->combine == Combine::MaxSumExp ? info_of(Fn::Exp).cost + kMaxSumOps : 1;
+  if (node.as<op::Search>()) return kSearchOps;
   return node.as<op::Random>() ? kRandomOps : 2 * static_cast<int>(node.operands.size());
 }
 

@@ -116,7 +116,7 @@ GraphFacts::GraphFacts(const Graph& graph, const Hardware& hardware, bool is_bod
       const bool whole = node.kind() == OpKind::Call || node.access(i) == Access::Whole;
       const int64_t reads = whole ? elements[node.operands[i]] : nodes[id].domain.elements;
       edge.elements = std::min(edge.elements, reads);
-      edge.repeats = edge.divisor == kIrregular && reads > edge.elements;
+      edge.repeats = edge.divisor == kIrregular && (reads > edge.elements || node.as<op::Search>());
       edges.push_back(edge);
       nodes[id].cost += view_cost[node.operands[i]];
     }

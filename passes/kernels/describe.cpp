@@ -96,8 +96,10 @@ class GroupFiller {
     } else if (const auto* scan = node.as<op::Scan>()) {
       // One long chain of roundings would lose more than eager PyTorch's CPU scan, which runs in f64.
       const DType running = is_float(type) ? DType::F64 : type;
+      const InstrId starts =
+          node.operands.size() > 1 ? elements_.operand(instance, 1, b_.position()) : kNoInstr;
       define(instance.first_slot,
-             b_.add(kernel::Accumulate{scan->combine}, running, {b_.convert(reduced(), running)}),
+             b_.add(kernel::Accumulate{scan->combine}, running, {b_.convert(reduced(), running), starts}),
              When::EachElement);
     } else if (context_.step.grouping.level_of[root] == Level::Row) {
       define(instance.first_slot, elements_.pointwise(instance, b_.row()), When::EachRow);

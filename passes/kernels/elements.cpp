@@ -57,7 +57,9 @@ InstrId ElementEmitter::generated(const Node& generator, const Index& position, 
   if (const auto* splat = generator.as<op::Splat>()) return b_.literal(splat->value, type);
   if (const auto* constant = generator.as<op::Constant>())
     return b_.load_table(constant->bytes, type, position, mask);
-  return b_.convert(b_.value_of(position), type);
+  const InstrId number = b_.convert(b_.value_of(position), type);
+  iotas_.emplace(number, position);
+  return number;
 }
 
 Index ElementEmitter::address(SlotId slot, const Index& position) {
@@ -95,9 +97,10 @@ InstrId ElementEmitter::pointwise(const Instance& instance, const Index& positio
     return operand(instance, 0, indexed_position(instance, gather->from, shape, source, position, mask),
                    mask);
   }
+  if (node.as<op::Search>()) return searched(instance, position, mask);
   const InstrId value = b_.convert(operand(instance, 0, position, mask), DType::I64);
   if (const auto* random = node.as<op::Random>())
-    return b_.add(kernel::Random{}, graph_.type(node.result()).dtype, {value, b_.parameter(random->stream)});
+    return drawn(value, b_.parameter(random->stream), graph_.type(node.result()).dtype);
   const auto* check = node.as<op::CheckIndex>();
   ensure(check != nullptr, "a pointwise op has no kernel code");
   if (check->cpu_only && context_.facts.hardware.target != Target::Cpu)
@@ -114,7 +117,53 @@ InstrId ElementEmitter::elementwise(const Instance& instance, const op::Elementw
     const InstrId value = broadcast_operand(instance, i, type.shape, position, mask);
     operands.push_back(op.fn == Fn::Select && i == 0 ? value : b_.convert(value, op.compute));
   }
+  if (op.fn == Fn::Lt && op.compute == DType::F32 && draws_.contains(operands[0]) &&
+      graph_.produced_by<op::Splat>(node_of(instance).operands[1]))
+    return b_.convert(is_draw_below(operands[0], operands[1]), type.dtype);
   return b_.convert(b_.apply(op.fn, std::move(operands)), type.dtype);
+}
+
+InstrId ElementEmitter::drawn(InstrId counter, InstrId stream, DType type) {
+  if (type == DType::I64) return b_.add(kernel::Random{}, type, {counter, stream});
+  constexpr int64_t kSharers = 1 << op::kSharedDrawBits;
+  // Where the counter is a position, the algebra can see that all the lanes share their bits.
+  const auto iota = iotas_.find(counter);
+  const bool is_iota = iota != iotas_.end();
+  const InstrId shared = is_iota ? b_.value_of(algebra_.quotient(iota->second, kSharers))
+                                 : b_.apply(Fn::Shr, {counter, b_.literal(op::kSharedDrawBits, DType::I64)});
+  const InstrId member = is_iota ? b_.value_of(algebra_.remainder(iota->second, kSharers))
+                                 : b_.apply(Fn::And, {counter, b_.literal(kSharers - 1, DType::I64)});
+  const InstrId bits = b_.add(kernel::Random{}, DType::I32,
+                              {b_.convert(shared, DType::I64), stream, b_.convert(member, DType::I32)});
+  const InstrId draw = b_.apply(Fn::Mul, {b_.convert(bits, type), b_.literal(0x1p-24, type)});
+  draws_[draw] = bits;
+  return draw;
+}
+
+// A mask's draws then stay integers.
+InstrId ElementEmitter::is_draw_below(InstrId draw, InstrId bound) {
+  const InstrId chance = b_.apply(
+      Fn::Max, {b_.apply(Fn::Min, {bound, b_.literal(1.0, DType::F32)}), b_.literal(0.0, DType::F32)});
+  const InstrId steps = b_.apply(Fn::Ceil, {b_.apply(Fn::Mul, {chance, b_.literal(0x1p24, DType::F32)})});
+  return b_.apply(Fn::Lt, {draws_.at(draw), b_.convert(steps, DType::I32)});
+}
+
+// By bisection. `count` elements are known to be less than the query, and `open` more may be.
+InstrId ElementEmitter::searched(const Instance& instance, const Index& position, InstrId mask) {
+  const Node& node = node_of(instance);
+  const int64_t length = graph_.type(node.operands[0]).shape[1];
+  const Index row = algebra_.quotient(position, graph_.type(node.result()).shape[1]) * length;
+  const InstrId query = operand(instance, 1, position, mask);
+  const DType type = b_.geometry().index_type;
+  InstrId count = b_.literal(int64_t{0}, type);
+  for (int64_t open = length; open > 0; open /= 2) {
+    const int64_t step = open - open / 2;
+    const InstrId probe =
+        operand(instance, 0, row + b_.as_index(count, length - open + 1) + (step - 1), mask);
+    count = b_.apply(Fn::Select, {b_.apply(Fn::Lt, {probe, query}),
+                                  b_.apply(Fn::Add, {count, b_.literal(step, type)}), count});
+  }
+  return b_.convert(count, DType::I64);
 }
 
 Index ElementEmitter::indexed_position(const Instance& instance, const std::vector<int>& from,

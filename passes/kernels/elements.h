@@ -50,6 +50,9 @@ class ElementEmitter {
   InstrId slot_element(SlotId slot, const Index& position, InstrId mask);
   InstrId elementwise(const Instance& instance, const op::Elementwise& op, const Index& position,
                       InstrId mask);
+  InstrId drawn(InstrId counter, InstrId stream, DType type);
+  InstrId is_draw_below(InstrId draw, InstrId bound);
+  InstrId searched(const Instance& instance, const Index& position, InstrId mask);
   InstrId concatenated(const Instance& instance, int dim, const Index& position, InstrId mask);
   InstrId inserted(const Instance& instance, const op::Insert& insert, const Index& position, InstrId mask);
 
@@ -70,6 +73,9 @@ class ElementEmitter {
   IndexAlgebra& algebra_;
   std::map<SlotId, InstrId> roots_;
   std::map<std::tuple<SlotId, Index, InstrId>, InstrId> elements_;
+  // The position that each iota's instruction holds, and the bits behind each float draw.
+  std::map<InstrId, Index> iotas_;
+  std::map<InstrId, InstrId> draws_;
 };
 
 }  // namespace cutline

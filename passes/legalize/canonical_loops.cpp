@@ -76,7 +76,7 @@ class LoopCanonicalizer {
     if (const auto* reduce = node.as<op::Reduce>()) {
       return reduced(reduce->combine, rewriter_[node.operands[0]], reduce->dims, type);
     }
-    if (const auto* scan = node.as<op::Scan>()) return {scanned(*scan, rewriter_[node.operands[0]], type)};
+    if (const auto* scan = node.as<op::Scan>()) return {scanned(*scan, rewriter_.operands_of(node), type)};
     if (node.as<op::Scatter>() && is_empty(node.operands[1])) return {b_.copy(rewriter_[node.operands[0]])};
     if (const auto* concat = node.as<op::Concat>(); concat && node.operands.size() > kMostConcatParts) {
       return {concat_tree(rewriter_.operands_of(node), concat->dim)};
@@ -122,14 +122,16 @@ class LoopCanonicalizer {
     return order;
   }
 
-  ValueId scanned(const op::Scan& scan, ValueId value, const TensorType& type) {
+  ValueId scanned(const op::Scan& scan, std::vector<ValueId> operands, const TensorType& type) {
     const std::vector<int> order = order_with({scan.dim}, type.rank(), true);
     std::vector<int> back(order.size());
     for (int dim = 0; dim < type.rank(); ++dim) back[order[dim]] = dim;
-    const ValueId permuted = b_.permute(value, order);
-    const int64_t length = type.shape[scan.dim];
-    const ValueId matrix = b_.reshape(permuted, {length, type.elements() / length});
-    return b_.permute(b_.reshape(b_.scan(scan.combine, matrix, 0, type.dtype), b_.shape(permuted)), back);
+    Shape permuted;
+    for (const int dim : order) permuted.push_back(type.shape[dim]);
+    const Shape matrix{permuted[0], type.elements() / permuted[0]};
+    for (ValueId& operand : operands) operand = b_.reshape(b_.permute(operand, order), matrix);
+    const ValueId running = b_.add_one(op::Scan{scan.combine, 0}, std::move(operands), {type.dtype, matrix});
+    return b_.permute(b_.reshape(running, permuted), back);
   }
 
   std::vector<ValueId> reduced(Combine combine, ValueId value, const std::vector<int>& dims,

@@ -9,6 +9,7 @@
 #include "passes/analysis/layout.h"
 #include "passes/legalize/canonical_loops.h"
 #include "passes/legalize/outputs.h"
+#include "passes/legalize/spread_loops.h"
 #include "runtime/error.h"
 
 namespace cutline {
@@ -128,7 +129,8 @@ class CallLegalizer {
 };
 
 Graph legalize_graph(const Graph& graph, const Hardware& hardware, bool is_body, BodyCache& bodies) {
-  Graph canonical = canonicalize_loops(graph, hardware);
+  const std::optional<Graph> spread = spread_loops(graph, hardware);
+  Graph canonical = canonicalize_loops(spread ? *spread : graph, hardware);
   give_outputs_storage(canonical, is_body);
   return CallLegalizer(canonical, hardware, bodies).run();
 }

@@ -1,6 +1,7 @@
-// The accuracy of the CPU's own vector functions, against the C library in f64.
+// The accuracy of the functions that Cutline writes itself, against the C library in f64.
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 #include "tests/kernels/harness.h"
 #include "tests/support/catch.h"
@@ -47,6 +48,25 @@ TEST_CASE("vector functions are within 2 ulp everywhere, and keep signs, infinit
       worst = std::max(worst, {ulps_apart(got[at], functions[i].second(arguments[at])), arguments[at]});
     INFO(info_of(functions[i].first).name << " of " << worst.second);
     CHECK(worst.first <= 2);
+  }
+}
+
+TEST_CASE("the normal distribution's function is within 2^-20 of every bf16, and 0 far below") {
+  TestGraph t;
+  Tensor x({DType::F32, {1 << 16}});
+  for (uint32_t i = 0; i < 1 << 16; ++i) x.set_real(i, std::bit_cast<float>(i << 16));
+  t.output(t.b.map(Fn::NormalCdf, {t.input(x)}));
+  for (const Target target : kTargets) {
+    const Numbers got = numbers_of(run_on(target, t.graph, t.inputs).at("y0"));
+    int64_t misses = 0;
+    for (int64_t i = 0; i < std::ssize(got); ++i) {
+      const double exact = std::erfc(-x.real(i) / std::numbers::sqrt2) / 2;
+      misses += std::isnan(exact)  ? !std::isnan(got[i])
+                : x.real(i) <= -14 ? got[i] != 0
+                                   : !(std::abs(got[i] - exact) <= 0x1p-20);
+    }
+    INFO("on " << place_of(target));
+    CHECK(misses == 0);
   }
 }
 

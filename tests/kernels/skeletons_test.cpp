@@ -216,11 +216,11 @@ TEST_CASE("lanes that read a short stretch out of order stay inside their tensor
   check_on_both_targets(t);
 }
 
-TEST_CASE("an embedding's gradient adds its rows in order") {
+TEST_CASE("a short embedding's gradient adds its rows in order") {
   Dice dice(3);
   TestGraph t;
-  const ValueId index = t.b.check_index(t.input(dice.tensor({DType::I64, {500, 1}}, 0, 36)), 37, false);
-  const ValueId rows = t.input(dice.tensor({DType::F32, {500, 70}}, -1e4, 1e4));
+  const ValueId index = t.b.check_index(t.input(dice.tensor({DType::I64, {250, 1}}, 0, 36)), 37, false);
+  const ValueId rows = t.input(dice.tensor({DType::F32, {250, 70}}, -1e4, 1e4));
   t.output(t.b.scatter(Combine::Sum, t.b.splat(0.0, {DType::F32, {37, 70}}), rows, {op::kIndexed, 1},
                        std::span(&index, 1)));
   for (const Target target : kTargets) {

@@ -38,7 +38,8 @@ TEST_CASE("random graphs are valid, and cover the ops and functions") {
       if (const auto* elementwise = node.as<op::Elementwise>()) fns.insert(elementwise->fn);
     }
   }
-  CHECK(ops.size() == std::variant_size_v<Op> - 2);
+  // But for external calls, and the two ops that only legalisation makes.
+  CHECK(ops.size() == std::variant_size_v<Op> - 3);
   CHECK(fns.size() == std::size(kFnTable));
 }
 

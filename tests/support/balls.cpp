@@ -164,6 +164,7 @@ Ball bound_elementwise(const op::Elementwise& op, Balls in, const TensorType& ty
       double slack =
           approximated && std::isfinite(value) ? error * std::abs(value) + smallest_normal(op.compute) : 0;
       if (waves) slack += error + 2 * doubt;
+      if (op.fn == Fn::NormalCdf && op.compute == DType::F32) slack += 0x1p-20;
       for (const double side : {-1, 1}) include(ball, i, value + side * slack, scratch);
     }
   }
@@ -356,7 +357,7 @@ Balls bound_node(const Graph& graph, const Node& node, const Balls& in, uint64_t
   if (const auto* reduce = node.as<op::Reduce>()) return bound_reduce(*reduce, in[0], centres);
   if (const auto* scan = node.as<op::Scan>()) {
     const auto fold = [&](Combine combine, const Tensor& tensor) {
-      return reference::scan({combine, scan->dim}, tensor, DType::F64);
+      return reference::scan({combine, scan->dim}, {tensor}, DType::F64);
     };
     return {bound_fold(scan->combine, in[0], centre, types[0].shape[scan->dim], fold)};
   }

@@ -117,12 +117,23 @@ Term gelu_curve(Site& site, Term x) {
   return tanh((x + power(x, 3) * kGeluCubic) * kRootTwoOverPi);
 }
 
+bool is_coarse(Site& site) {
+  const bool has_gradient = site.has("grad_output");
+  return !is_approximate(site) &&
+         is_half(has_gradient ? site.promoted({"grad_output", "self"}) : site.dtype(site.self()));
+}
+
 Term gelu(Site& site, Term x) {
+  if (is_coarse(site)) return x * apply(Fn::NormalCdf, {x});
   const Term twice_share = gelu_curve(site, x) + 1.0;
   return x * 0.5 * twice_share;
 }
 
 Term gelu_backward(Site& site, Term gradient, Term x) {
+  if (is_coarse(site)) {
+    const Term tilt = x * exp(square(x) * -0.5) * (kRootTwoOverPi / 2);
+    return gradient * (apply(Fn::NormalCdf, {x}) + tilt);
+  }
   const Term curve = gelu_curve(site, x), squared = square(x);
   Term density = is_approximate(site) ? 1.0 - square(curve) : exp(squared * -0.5);
   if (is_approximate(site)) density = density * (squared * (3 * kGeluCubic) + 1.0);

@@ -12,7 +12,7 @@ Results softmax(Site& site) {
   const ValueId x = is_half(dtype) ? site.convert(site.self(), dtype) : site.self();
   const SoftmaxParts parts = softmax_parts(widened({site, x, dtype}), site.dims("dim", site.rank(x)));
   if (Kind == Softmax::Log) return {(parts.shifted - log(parts.total)).finish(dtype)};
-  return {(parts.exps / parts.total).finish(dtype)};
+  return {(parts.exps * (1.0 / parts.total)).finish(dtype)};
 }
 
 // A row that is all -inf gives zeros. It is replaced before the exponential, or its gradient would be NaN.
@@ -22,7 +22,7 @@ Results safe_softmax(Site& site) {
   const Term x = widened(site.term(site.convert(site.self(), dtype)));
   const Term largest = without_gradient(reduced(Combine::Max, x, dims)), masked = largest == -kInfinity;
   const Term exps = exp(x - where(masked, 0.0, largest));
-  return {(exps / where(masked, 1.0, sum(exps, dims))).finish(dtype)};
+  return {(exps * (1.0 / where(masked, 1.0, sum(exps, dims)))).finish(dtype)};
 }
 
 template <Softmax Kind>

@@ -66,6 +66,7 @@ class CpuMachine final : public Machine {
 
   // A lane adds thousands of elements one after another, where a GPU's thread adds a few.
   bool widens_row_sums() const override { return true; }
+  bool has_serial_lanes() const override { return false; }
   unsigned global_address_space() const override { return 0; }
 
  private:

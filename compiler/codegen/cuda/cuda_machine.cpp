@@ -8,8 +8,23 @@ Val lane_pointer(const LaneAccess& access, int lane) {
       access.base, access.element, access.shape.contiguous ? access.index + lane : access.index.lane(lane));
 }
 
-// Whether all the lanes are wanted, if that would allow a wider access; otherwise absent.
+// Made anew in the branch that uses it, so that a whole vector does not pay for it.
+Val mask_of(Edge edge) {
+  edge.first = anew_for(edge.first, edge.first);
+  return edge.mask();
+}
+
+Val mask_of(const LaneAccess& access) { return access.edge ? mask_of(access.edge) : access.mask; }
+
+Val each_lane(Val value, const std::function<Val(Val)>& compute) {
+  Vals lanes;
+  for (int lane = 0; lane < value.lanes(); ++lane) lanes.push_back(compute(value.lane(lane)));
+  return value.code->from_lanes(lanes);
+}
+
+// Whether all the lanes are wanted, if that would allow a cheaper access; otherwise absent.
 Val is_whole_vector(const LaneAccess& access) {
+  if (access.edge && access.shape.contiguous) return access.edge.is_whole();
   if (!access.shape.contiguous || 8 * access.shape.alignment <= access.element.getIntOrFloatBitWidth())
     return {};
   Val all;
@@ -31,13 +46,59 @@ Val CudaMachine::to_bf16_bits(Val value) const {
   return resize(value, value.code->getBF16Type()).bitcast(value.code->getI16Type());
 }
 
+// A pair whose lower half is 0 is the upper half as an f32.
+Val CudaMachine::rounded_to_bf16(Val value) const {
+  Code& code = *value.code;
+  return each_lane(value, [&](Val lane) {
+    const Val pair = code.intrinsic("llvm.nvvm.ff2bf16x2.rn", mlir::VectorType::get({2}, code.getBF16Type()),
+                                    {lane, lane.like(0)});
+    return code.make<mlir::LLVM::BitcastOp>(lane.type(), pair.value);
+  });
+}
+
+// One instruction for either half of a register.
+Val CudaMachine::from_bf16_bits(Val bits) const {
+  Code& code = *bits.code;
+  if (bits.lanes() < 4) return Machine::from_bf16_bits(bits);
+  const Val words = code.make<mlir::LLVM::BitcastOp>(
+      mlir::VectorType::get({bits.lanes() / 2}, code.getI32Type()), bits.value);
+  Vals lanes;
+  for (int word = 0; word < words.lanes(); ++word)
+    lanes.insert(lanes.end(), {words.lane(word) << 16, words.lane(word) & -0x10000});
+  return code.from_lanes(lanes).bitcast(code.getF32Type());
+}
+
+// The tail's logarithm is fitted, to 3.4e-7 of the tail itself. At 14 the power is flushed to 0.
+Val CudaMachine::normal_cdf(Val x) const {
+  constexpr double kFromHighest[] = {-0.000685072155, 0.00776484376, -0.0529064126,
+                                     -0.459126562,    -1.15110433,   -1};
+  const Val distance = float_extreme(abs(x), x.like(14), false);
+  Val power = x.like(2.57547035e-05);
+  for (const double coefficient : kFromHighest) power = fma(power, distance, x.like(coefficient));
+  const Val tail = each_lane(
+      power, [](Val lane) { return lane.code->intrinsic("llvm.nvvm.ex2.approx.ftz", lane.type(), {lane}); });
+  return select(x < 0, tail, 1 - tail);
+}
+
+// A branch, since nearly every warp's vectors are whole.
+Val CudaMachine::within(const Edge& edge, Val value, Val filling) const {
+  return value.code->branch(
+      edge.is_whole(), value.type(), [&] { return value; },
+      [&] {
+        const Val masked = select(mask_of(edge), value, filling);
+        compute_here(masked);
+        return masked;
+      });
+}
+
 Val CudaMachine::load_lanes(const LaneAccess& access) const {
   Code& code = *access.base.code;
   const auto one_by_one = [&] {
-    Vals lanes(access.mask.lanes());
+    const Val mask = mask_of(access);
+    Vals lanes(mask.lanes());
     for (int lane = 0; lane < std::ssize(lanes); ++lane) {
       lanes[lane] = code.branch(
-          access.mask.lane(lane), access.element,
+          mask.lane(lane), access.element,
           [&] { return code.load(lane_pointer(access, lane), access.element); },
           [&] { return code.zero(access.element); });
     }
@@ -56,8 +117,9 @@ void CudaMachine::store_lanes(const LaneAccess& access, Val value) const {
   const Val whole = is_whole_vector(access);
   if (whole) code.when(whole, [&] { code.store(lane_pointer(access, 0), value, access.shape.alignment); });
   code.when(whole ? ~whole : Val{}, [&] {
+    const Val mask = mask_of(access);
     for (int lane = 0; lane < value.lanes(); ++lane) {
-      code.when(access.mask.lane(lane), [&] { code.store(lane_pointer(access, lane), value.lane(lane)); });
+      code.when(mask.lane(lane), [&] { code.store(lane_pointer(access, lane), value.lane(lane)); });
     }
   });
 }

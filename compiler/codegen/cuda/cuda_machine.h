@@ -13,9 +13,14 @@ class CudaMachine final : public Machine {
   Val library_function(Fn fn, const Vals& arguments) const override;
   Val float_extreme(Val a, Val b, bool greatest) const override;
   Val to_bf16_bits(Val value) const override;
+  Val rounded_to_bf16(Val value) const override;
+  Val from_bf16_bits(Val bits) const override;
+  Val normal_cdf(Val x) const override;
+  Val within(const Edge& edge, Val value, Val filling) const override;
   Val load_lanes(const LaneAccess& access) const override;
   void store_lanes(const LaneAccess& access, Val value) const override;
   bool widens_row_sums() const override { return false; }
+  bool has_serial_lanes() const override { return true; }
   unsigned global_address_space() const override { return kGlobalMemory; }
 };
 

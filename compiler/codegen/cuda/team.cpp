@@ -12,9 +12,9 @@ constexpr int kMostBlockThreads = 512;
 
 int64_t power_of_two_above(int64_t value) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(value)); }
 
-// With 16 elements for each thread, several blocks fit on a multiprocessor, and one loads while another sums.
+// With fewer than 32 elements for each thread, joining the threads takes more instructions than memory hides.
 Team cluster_for(const kernel::Geometry& geometry) {
-  const int64_t wanted = power_of_two_above(ceil_div(geometry.columns, 16 * kMostBlockThreads));
+  const int64_t wanted = power_of_two_above(ceil_div(geometry.columns, 32 * kMostBlockThreads));
   const int64_t blocks = std::clamp<int64_t>(wanted, 2, kMostClusterBlocks);
   const int64_t held = ceil_div(geometry.vectors(), blocks * kMostBlockThreads);
   const int64_t threads = round_up(ceil_div(geometry.vectors(), blocks * held), kWarpSize);

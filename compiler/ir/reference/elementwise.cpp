@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 
 #include "compiler/ir/reference/ops.h"
 #include "runtime/error.h"
@@ -72,6 +73,7 @@ double apply(Fn fn, DType compute, double a, double b, double c) {
     case Fn::Atanh:    return std::atanh(a);
     case Fn::Erf:      return std::erf(a);
     case Fn::Erfc:     return std::erfc(a);
+    case Fn::NormalCdf: return std::erfc(-a / std::numbers::sqrt2) / 2;
     case Fn::Sigmoid:  return 1 / (1 + std::exp(-a));
     case Fn::Add:      return a + b;
     case Fn::Sub:      return a - b;
@@ -196,7 +198,12 @@ Tensor elementwise(const op::Elementwise& op, const Tensors& operands, const Ten
 }
 
 float uniform(uint64_t seed, int64_t stream, int64_t counter) {
-  return static_cast<float>(random_bits(seed, stream, counter) >> 40) * 0x1p-24F;
+  const uint64_t shared = random_bits(seed, stream, counter >> op::kSharedDrawBits);
+  const uint64_t member = counter & ((1 << op::kSharedDrawBits) - 1);
+  auto word = static_cast<uint32_t>(shared + member * ((shared >> 32) | 1));
+  word = (word ^ (word >> 16)) * 0x7feb352d;
+  word = (word ^ (word >> 15)) * 0x846ca68b;
+  return static_cast<float>(word >> 8) * 0x1p-24F;
 }
 
 Tensor random(uint64_t seed, int64_t stream, const Tensor& counters, DType dtype) {

@@ -135,6 +135,16 @@ Tensor gather(const op::Gather& op, const Tensors& operands, const TensorType& t
   return result;
 }
 
+Tensor search(const Tensor& sorted, const Tensor& queries) {
+  const int64_t length = sorted.type().shape[1];
+  Tensor counts(queries.type());
+  for (int64_t i = 0, count = counts.type().elements(); i < count; ++i) {
+    const auto* row = reinterpret_cast<const int64_t*>(sorted.data()) + i / counts.type().shape[1] * length;
+    counts.set_integer(i, std::lower_bound(row, row + length, queries.integer(i)) - row);
+  }
+  return counts;
+}
+
 Tensor scatter(const op::Scatter& op, const Tensors& operands) {
   Tensor result = cloned(operands[0]);
   const Tensor& updates = operands[1];

@@ -37,13 +37,14 @@ Tensor inserted(const Tensor& base, const Tensor& part, const op::Insert& place)
 // Changes `base`.
 void write_part(Tensor& base, const Tensor& part, const op::Insert& place);
 Tensor gather(const op::Gather& op, const Tensors& operands, const TensorType& type);
+Tensor search(const Tensor& sorted, const Tensor& queries);
 Tensor scatter(const op::Scatter& op, const Tensors& operands);
 
 // reductions.cpp
 
 Tensors reduce(const op::Reduce& op, const Tensor& operand, const TensorType& type);
 Tensors column_reduce(const op::ColumnReduce& op, const Tensor& operand, const TensorType& type);
-Tensor scan(const op::Scan& op, const Tensor& operand, DType dtype);
+Tensor scan(const op::Scan& op, const Tensors& operands, DType dtype);
 
 // matrices.cpp
 

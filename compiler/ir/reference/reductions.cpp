@@ -98,12 +98,13 @@ Tensors max_sum_exp(const Rows& rows, const TensorType& type) {
 }
 
 template <typename T>
-Tensor running(const op::Scan& op, const Tensor& operand, DType dtype) {
+Tensor running(const op::Scan& op, const Tensors& operands, DType dtype) {
+  const Tensor operand = converted(operands[0], arithmetic_type(dtype));
   const Shape& shape = operand.type().shape;
   const int64_t stride = row_major_strides(shape)[op.dim];
   Tensor totals({wide_type<T>(), shape});
   for (int64_t i = 0, count = element_count(shape); i < count; ++i) {
-    const bool first = i / stride % shape[op.dim] == 0;
+    const bool first = i / stride % shape[op.dim] == 0 || (operands.size() > 1 && operands[1].integer(i));
     const T before = first ? identity_of<T>(op.combine, dtype) : read<T>(totals, i - stride);
     write(totals, i, combined(op.combine, before, read<T>(operand, i)));
   }
@@ -136,9 +137,8 @@ Tensors column_reduce(const op::ColumnReduce& op, const Tensor& operand, const T
   return results;
 }
 
-Tensor scan(const op::Scan& op, const Tensor& operand, DType dtype) {
-  return (is_float(dtype) ? running<double>
-                          : running<int64_t>)(op, converted(operand, arithmetic_type(dtype)), dtype);
+Tensor scan(const op::Scan& op, const Tensors& operands, DType dtype) {
+  return (is_float(dtype) ? running<double> : running<int64_t>)(op, operands, dtype);
 }
 
 }  // namespace cutline::reference

@@ -42,6 +42,7 @@ Term unary_gradient(Fn fn, const Term& x, const Term& z, const Term& g) {
     case Fn::Atanh:   return g / one_minus_square(x);
     case Fn::Erf:     return g * ((-(x * x)).apply(Fn::Exp) * (2 * inv_sqrtpi));
     case Fn::Erfc:    return g * ((-(x * x)).apply(Fn::Exp) * (-2 * inv_sqrtpi));
+    case Fn::NormalCdf: return g * ((x * x * -0.5).apply(Fn::Exp) * (inv_sqrtpi / std::numbers::sqrt2));
     case Fn::Sigmoid: return g * (z * (1.0 - z));
     default:          fail_internally("a scalar function has no derivative");
   }

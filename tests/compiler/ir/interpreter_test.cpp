@@ -88,8 +88,11 @@ TEST_CASE_METHOD(TestGraph, "the interpreter's random numbers are SplitMix64's")
   // From state 0, SplitMix64 gives 0xe220a8397b1dcdaf. Seed 0 starts there, and takes that as its first
   // stream's step.
   const InterpretOptions options{.seed = 0};
-  CHECK(numbers(b.random(0, b.iota({1})), options) == Numbers{0x482182 * 0x1p-24});
-  CHECK(numbers(b.random(1, b.iota({1})), options) != Numbers{0x482182 * 0x1p-24});
+  const ValueId bits = b.random(0, b.iota({1}), DType::I64);
+  CHECK(numbers(b.map(Fn::Shr, {bits, b.integer(40)}), options) == Numbers{0x482182});
+  const Numbers floats{0xc49584 * 0x1p-24, 0x473f1 * 0x1p-24};
+  CHECK(numbers(b.random(0, b.iota({2})), options) == floats);
+  CHECK(numbers(b.random(1, b.iota({2})), options) != floats);
 }
 
 TEST_CASE_METHOD(TestGraph,

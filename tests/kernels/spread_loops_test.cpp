@@ -1,0 +1,101 @@
+// Long scatters and scans on a GPU. The terms are small integers, so every order of summing gives one answer.
+#include <array>
+
+#include "tests/kernels/harness.h"
+#include "tests/support/catch.h"
+#include "tests/support/expectation.h"
+#include "tests/support/test_graph.h"
+
+namespace cutline::testing {
+namespace {
+
+constexpr int64_t kProcessors = 132;
+
+ValueId whole_numbers(TestGraph& t, const TensorType& type, int64_t low, int64_t high) {
+  const Tensor drawn = Dice(t.inputs.size()).tensor({DType::I64, type.shape}, low, high);
+  return t.b.convert(t.input(drawn), type.dtype);
+}
+
+ValueId index(TestGraph& t, const Shape& shape, int64_t size, int64_t highest) {
+  return t.b.check_index(whole_numbers(t, {DType::I64, shape}, 0, highest), size, false);
+}
+
+Program program_of(const Graph& graph) {
+  const Graph legal = legal_graph(graph, Target::Cuda);
+  return compile_for(legal, saving_everything(legal), Target::Cuda);
+}
+
+void check_exactly(const TestGraph& t) {
+  for (const KernelCode& kernel : program_of(t.graph).kernels) CHECK(!kernel.name.starts_with("scatter"));
+  CHECK_THAT(difference(interpret(t.graph, t.inputs), run_on(Target::Cuda, t.graph, t.inputs)),
+             Catch::Matchers::Equals(""));
+}
+
+TEST_CASE("a long scatter of rows is sorted, however its indices are spread") {
+  const auto [combine, dtype, rows, places, highest] = GENERATE(
+      table<Combine, DType, int64_t, int64_t, int64_t>({{Combine::Sum, DType::F32, 257, 1000, 999},
+                                                        {Combine::Sum, DType::F32, 4100, 9, 0},
+                                                        {Combine::Sum, DType::I32, 1024, 40, 30},
+                                                        {Combine::Sum, DType::Bool, 300, 200, 199},
+                                                        {Combine::Max, DType::BF16, 300, 200, 199},
+                                                        {Combine::Replace, DType::F16, 700, 90, 80}}));
+  CAPTURE(name_of(combine), name_of(dtype), rows);
+  TestGraph t;
+  const ValueId base = whole_numbers(t, {dtype, {places, 12}}, -9, 9);
+  const ValueId updates = whole_numbers(t, {dtype, {rows, 12}}, -9, 9);
+  t.output(t.b.scatter(combine, base, updates, {op::kIndexed, 1},
+                       std::array{index(t, {rows, 1}, places, highest)}));
+  check_exactly(t);
+}
+
+TEST_CASE("a long scatter takes two indices, one for each batch, between its columns") {
+  TestGraph t;
+  const ValueId base = whole_numbers(t, {DType::F32, {4, 5, 3, 6}}, -9, 9);
+  const ValueId updates = whole_numbers(t, {DType::F32, {20, 4, 15, 3}}, -9, 9);
+  const std::array indices{index(t, {20, 1, 1, 3}, 5, 4),
+                           t.b.broadcast(index(t, {1, 1, 15, 1}, 6, 5), {20, 4, 15, 3})};
+  t.output(t.b.scatter(Combine::Sum, base, updates, {1, op::kIndexed, 3, op::kIndexed}, indices));
+  check_exactly(t);
+}
+
+TEST_CASE("a long scan goes in runs, whole or not") {
+  const auto [combine, dtype, shape, dim] =
+      GENERATE(table<Combine, DType, Shape, int>({{Combine::Sum, DType::F32, {3, 8193}, 1},
+                                                  {Combine::Sum, DType::I64, {1024, 3}, 0},
+                                                  {Combine::Max, DType::BF16, {2, 300, 5}, 1}}));
+  TestGraph t;
+  t.output(t.b.scan(combine, whole_numbers(t, {dtype, shape}, -99, 99), dim));
+  check_exactly(t);
+}
+
+TEST_CASE("a run of a long product may pass f32's range") {
+  TestGraph t;
+  Numbers factors(400, 1);
+  factors[0] = 0x1p-100;
+  factors[40] = factors[41] = 0x1p100;
+  t.output(t.b.scan(Combine::Product, t.input({DType::F32, {400}}, factors), 0));
+  check_exactly(t);
+}
+
+TEST_CASE("large scatters and scans have a block for each processor") {
+  Graph graph;
+  Builder b(graph);
+  const ValueId messages = b.input("messages", {DType::F32, {1 << 18, 16}});
+  const ValueId targets = b.broadcast(b.input("targets", {DType::I64, {1 << 18, 1}}), b.shape(messages));
+  const ValueId nodes = b.splat(0.0, {DType::F32, {100000, 16}});
+  graph.outputs = {{"sums", b.scatter(Combine::Sum, nodes, messages, {op::kIndexed, 1},
+                                      std::array{b.check_index(targets, 100000, false)})},
+                   {"running", b.scan(Combine::Sum, b.input("rows", {DType::BF16, {8, 1 << 17}}), 1)}};
+  int large = 0;
+  for (const KernelCode& kernel : program_of(graph).kernels) {
+    const std::string size = kernel.name.substr(kernel.name.find('_') + 1);
+    if (std::stoll(size) * std::stoll(size.substr(size.find('x') + 1)) < 1000000) continue;
+    ++large;
+    CAPTURE(kernel.name);
+    CHECK(kernel.grid[0] >= kProcessors);
+  }
+  CHECK(large >= 4);
+}
+
+}  // namespace
+}  // namespace cutline::testing
