@@ -3,6 +3,7 @@
 usage, in tests: python -m random_programs FIRST_SEED COUNT [--workers N]
 
 Seeds run in children, so a crash or a hang is a failure too. Preload build/libguard_pages.so to check memory.
+CUTLINE_TEST_DEVICE=cuda runs them on a card.
 """
 
 import argparse

@@ -1,17 +1,21 @@
 """A program as source text, and the ways to run it."""
 
 import dataclasses
+import os
 import re
 
 import torch
 import torch.nn.functional as F
 
 FLOATS = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16, "F64": torch.float64}
+DEVICE = os.environ.get("CUTLINE_TEST_DEVICE", "cpu")
 _SEED = 7
 
 
 def _draw(kind, like):
-    return F.dropout(like, 0.5) if kind == "dropout" else torch.randn(like.shape).to(like.dtype)
+    return (
+        F.dropout(like, 0.5) if kind == "dropout" else torch.randn(like.shape, device=DEVICE).to(like.dtype)
+    )
 
 
 @dataclasses.dataclass
@@ -58,7 +62,9 @@ class Program:
         kinds = [(kind, value.shape) for kind, value in draws.values()]
         if not kinds:
             return {}
-        probe = compile_function(lambda: [_draw(kind, torch.ones(shape)) for kind, shape in kinds])
+        probe = compile_function(
+            lambda: [_draw(kind, torch.ones(shape, device=DEVICE)) for kind, shape in kinds]
+        )
         torch.manual_seed(_SEED)
         return {key: (draws[key][0], value) for key, value in zip(draws, probe(), strict=True)}
 
@@ -98,20 +104,20 @@ class Run:
 
     @staticmethod
     def _normal(key, shape):
-        return torch.randn(shape, generator=torch.Generator().manual_seed(key))
+        return torch.randn(shape, generator=torch.Generator().manual_seed(key)).to(DEVICE)
 
     @staticmethod
     def _ints(key, bound, shape):
-        return torch.randint(bound, shape, generator=torch.Generator().manual_seed(key))
+        return torch.randint(bound, shape, generator=torch.Generator().manual_seed(key)).to(DEVICE)
 
     def _leaf(self, key, shape, type_name, has_gradient):
         value = self._normal(key, shape).to(FLOATS[type_name]).to(self.scope[type_name])
         if self.noise:
-            value *= 1 + self.noise * torch.randn(shape, generator=self.jitter, dtype=value.dtype)
+            value *= 1 + self.noise * torch.randn(shape, generator=self.jitter, dtype=value.dtype).to(DEVICE)
         self.leaves.append(value.requires_grad_(has_gradient))
         return value
 
     def _recorded(self, kind, key, like):
         if key not in self.draws:
-            self.draws[key] = kind, _draw(kind, torch.ones(like.shape))
+            self.draws[key] = kind, _draw(kind, torch.ones(like.shape, device=DEVICE))
         return self.draws[key][1].to(like)

@@ -42,18 +42,17 @@ def find_ptxas() -> str:
     return shutil.which(cached[1] if cached else "ptxas") or sys.exit("ptxas was not found")
 
 
+def assemble_one(ptx: Path, arch: str) -> Assembled:
+    command = [find_ptxas(), "-v", f"-arch={arch}", "-o", os.devnull, str(ptx)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return Assembled(
+        threads=int(re.findall(r"\.maxntid (\d+)", ptx.read_text())[0]),
+        registers=max(map(int, re.findall(r"Used (\d+) registers", done.stderr))),
+        spilled_bytes=sum(map(int, re.findall(r"(\d+) bytes spill", done.stderr))),
+    )
+
+
 def assemble(bundle: Path, arch: str) -> list[Assembled]:
-    kernels = []
-    for ptx in sorted(bundle.glob("*.ptx")):
-        command = [find_ptxas(), "-v", f"-arch={arch}", "-o", os.devnull, str(ptx)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-        kernels.append(
-            Assembled(
-                threads=int(re.findall(r"\.maxntid (\d+)", ptx.read_text())[0]),
-                registers=max(map(int, re.findall(r"Used (\d+) registers", done.stderr))),
-                spilled_bytes=sum(map(int, re.findall(r"(\d+) bytes spill", done.stderr))),
-            )
-        )
-    return kernels
+    return [assemble_one(ptx, arch) for ptx in sorted(bundle.glob("*.ptx"))]

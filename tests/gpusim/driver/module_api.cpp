@@ -7,6 +7,7 @@
 
 #include "driver/driver.h"
 #include "driver/report.h"
+#include "driver/samples.h"
 #include "engine/launch.h"
 
 using namespace gpusim;
@@ -67,6 +68,7 @@ void load_module(Driver& state, CUmodule* module, const void* image, const Log& 
   }
   try {
     state.modules.create(module, text, state.memory);
+    for (const Kernel& kernel : state.modules[*module].kernels()) keep_ptx(kernel, text);
   } catch (const Fault& fault) {
     errors.write(fault.what());
     throw;
@@ -192,6 +194,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         shared_bytes,
                         pack_parameters(kernel, parameters)};
     check_limits(kernel, launch);
+    sample_launch(state, kernel, launch);
     state.submit(stream, [&state, function, launch] {
       // A graph may replay this after the module has gone.
       const Kernel& loaded = kernel_of(state, function);

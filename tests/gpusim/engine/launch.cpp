@@ -138,6 +138,20 @@ void run_cluster(Machine& machine, std::vector<std::vector<Warp>>& blocks, const
   }
 }
 
+std::vector<std::vector<Warp>> make_cluster(Machine& machine, const Launch& launch) {
+  std::vector<std::vector<Warp>> blocks(machine.kernel.cluster[0]);
+  machine.shared.resize(blocks.size());
+  for (uint32_t rank = 0; rank < blocks.size(); ++rank) {
+    for (const SharedVariable& variable : machine.kernel.shared) {
+      machine.shared[rank].push_back(
+          std::make_unique<Region>("shared variable " + variable.name, variable.address,
+                                   variable.bytes ? variable.bytes : launch.dynamic_shared_bytes));
+    }
+    blocks[rank] = make_warps(machine, launch, rank);
+  }
+  return blocks;
+}
+
 }  // namespace
 
 void check_limits(const Kernel& kernel, const Launch& launch) {
@@ -178,19 +192,33 @@ Counters run(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, S
                   .scratch = scratch,
                   .parameters = launch.parameters,
                   .counts_traffic = counts_traffic};
-  std::vector<std::vector<Warp>> blocks(kernel.cluster[0]);
-  machine.shared.resize(blocks.size());
-  for (uint32_t rank = 0; rank < blocks.size(); ++rank) {
-    for (const SharedVariable& variable : kernel.shared) {
-      machine.shared[rank].push_back(
-          std::make_unique<Region>("shared variable " + variable.name, variable.address,
-                                   variable.bytes ? variable.bytes : launch.dynamic_shared_bytes));
-    }
-    blocks[rank] = make_warps(machine, launch, rank);
-  }
+  std::vector<std::vector<Warp>> blocks = make_cluster(machine, launch);
   for (uint64_t first = 0; first < volume(launch.grid); first += blocks.size())
     run_cluster(machine, blocks, launch, first);
   return machine.counters;
+}
+
+Sample run_sample(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, Scratch& scratch) {
+  constexpr uint64_t kEnoughInstructions = 1 << 18;
+  const DefaultFloatEnvironment environment;
+  Sample sample;
+  Machine machine{.kernel = kernel,
+                  .global = memory,
+                  .scratch = scratch,
+                  .parameters = launch.parameters,
+                  .sample = &sample};
+  std::vector<std::vector<Warp>> blocks = make_cluster(machine, launch);
+  const uint64_t clusters = volume(launch.grid) / blocks.size();
+  uint64_t next = clusters / 4;
+  for (const uint64_t end : {clusters / 2, clusters}) {
+    sample.issues.assign(kernel.code.size(), 0);
+    sample.blocks = sample.fresh_sectors = machine.counters.warp_instructions = 0;
+    for (; next < end && machine.counters.warp_instructions < kEnoughInstructions; ++next) {
+      run_cluster(machine, blocks, launch, next * blocks.size());
+      sample.blocks += blocks.size();
+    }
+  }
+  return sample;
 }
 
 }  // namespace gpusim

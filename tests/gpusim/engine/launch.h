@@ -6,6 +6,7 @@
 
 #include "engine/counters.h"
 #include "engine/kernel.h"
+#include "engine/sample.h"
 #include "memory/global_memory.h"
 #include "memory/races.h"
 
@@ -28,5 +29,8 @@ void check_limits(const Kernel& kernel, const Launch& launch);
 
 Counters run(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, Scratch& scratch,
              bool counts_traffic);
+
+// Blocks from the middle of the grid, after others have brought in what all of them read.
+Sample run_sample(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, Scratch& scratch);
 
 }  // namespace gpusim

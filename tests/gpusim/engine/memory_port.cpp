@@ -22,6 +22,8 @@ inline std::byte* MemoryPort::in_region(Region& region, uint64_t address, RaceDe
 }
 
 inline std::byte* MemoryPort::in_global(uint64_t address) {
+  if (machine_.sample)
+    return machine_.sample->visit(address, bytes_of(instruction_.type) == 8, kind_ >= AccessKind::Atomic);
   Region& region = machine_.global.find(address, bytes_, name_of(kind_));
   std::byte* bytes = in_region(region, address, machine_.global_races);
   if (machine_.counts_traffic) {

@@ -66,6 +66,7 @@ const Instruction* run_path(Warp& warp, Path path) {
     warp.instruction = &instruction;
     ++counters.warp_instructions;
     counters.thread_instructions += width;
+    if (warp.machine.sample) ++warp.machine.sample->issues[path.pc];
     ++path.pc;
     if (active && instruction.run) instruction.run(warp, instruction, active);
 

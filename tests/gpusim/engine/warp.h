@@ -33,6 +33,8 @@ struct Machine {
   BarrierClock clock;
   RaceDetector global_races{clock, scratch.global_cells}, shared_races{clock, scratch.shared_cells};
   Counters counters;
+  // Set if global memory is only addresses.
+  Sample* sample = nullptr;
 };
 
 // Lanes that are at the same instruction.

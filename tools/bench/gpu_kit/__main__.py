@@ -2,11 +2,13 @@
 
 import os
 import runpy
+import signal
 import sys
 import traceback
 
 if __name__ == "__main__":
     del sys.argv[0]
+    signal.alarm(int(os.environ["GPU_KIT_SECONDS"]))
     failed = False
     try:
         runpy.run_module(f"gpu_kit.{sys.argv[0]}", run_name="__main__")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .results import RESULTS, record
 from .steps import copy_bytes_per_second, seconds_of
+from .turns import take_turn
 
 _CHAIN = 128
 
@@ -45,8 +46,10 @@ def launch_seconds() -> float:
 
 
 if __name__ == "__main__":
+    take_turn()
+    card = torch.cuda.get_device_properties()
     device = {
-        "name": torch.cuda.get_device_name(),
+        "name": card.name,
         "kind": "gpu",
         "bytes_per_second": copy_bytes_per_second(),
         "matrix_flops_per_second": {
@@ -57,6 +60,8 @@ if __name__ == "__main__":
         },
         "scalar_ops_per_second": scalar_rate(),
         "launch_seconds": launch_seconds(),
+        "processors": card.multi_processor_count,
+        "threads_per_processor": card.max_threads_per_multi_processor,
     }
     path = RESULTS.with_name("device.json")
     path.write_text(json.dumps(device, indent=2) + "\n")

@@ -1,6 +1,8 @@
 """The back end's results on the card, against float64 on the CPU. Each may have three times eager's error."""
 
+import contextlib
 import copy
+import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,6 +12,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .results import IS_REHEARSAL, record
 from .steps import FUNCTIONS, arguments_of, linear_loss
@@ -39,6 +42,29 @@ class TinyLlama(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), tokens.flatten())
 
 
+def attention(q: Tensor, k: Tensor, v: Tensor, shown: Tensor, window: int, pads: bool) -> Tensor:
+    places = torch.arange(q.shape[2], device=q.device)
+    mask = (places <= places[:, None]) & (places > places[:, None] - window)
+    k, v = (one.repeat_interleave(q.shape[1] // one.shape[1], 1) for one in (k, v))
+    # Under eager's cuDNN a row that is wholly masked does not give zeros.
+    eagers = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with contextlib.nullcontext() if torch.compiler.is_compiling() else sdpa_kernel(eagers):
+        return F.scaled_dot_product_attention(q, k, v, mask & shown[:, None, None] if pads else mask)
+
+
+def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for length, window, pads in [(256, 256, False), (256, 256, True), (203, 256, True), (203, 50, False)]:
+        operands = [torch.randn(3, heads, length, 64, dtype=dtype) for heads in (4, 2, 2)]
+        shown = torch.ones(3, length, dtype=torch.bool)
+        shown[1, :150] = shown[2, 70:] = False
+        function = functools.partial(attention, window=window, pads=pads)
+        yield f"attention {dtype} {length=} {window=} {pads=}", function, [*operands, shown], {}
+
+
+def scatter_and_scan(messages: Tensor, targets: Tensor) -> Tensor:
+    return messages.new_zeros(5000, 16).index_add(0, targets, messages.cumsum(0))[targets]
+
+
 def cases() -> Iterator[Case]:
     rows, lengths = (4, [1003]) if IS_REHEARSAL else (256, [768, 50257])
     for dtype in (torch.float32, torch.bfloat16):
@@ -59,6 +85,10 @@ def cases() -> Iterator[Case]:
                     {},
                 )
         yield f"llama {dtype}", TinyLlama().to(dtype), [torch.randint(203, (2, 4 * rows))], {}
+        if not IS_REHEARSAL:
+            yield from attention_cases(dtype)
+    edges = 100 * rows
+    yield "scatter and scan", scatter_and_scan, [torch.randn(edges, 16), torch.randint(5000, (edges,))], {}
 
 
 def results_of(case: Case, device: str, *, exact: bool = False, compiles: bool = False) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Small training steps in PyTorch, and how they are timed."""
 
+import collections
 import statistics
 import time
 from collections.abc import Callable
@@ -46,13 +47,28 @@ def seconds_of(action: Callable[[], object]) -> float:
     return statistics.median(mean_of(1 if IS_REHEARSAL else 10) for _ in range(5))
 
 
-def step_seconds(function: Callable[..., Tensor], arguments: list[Tensor]) -> float:
+def kernels_of(action: Callable[[], object], calls: int = 5) -> list[tuple[str, float, float]]:
+    """Each kernel's name, launches and microseconds in one call, slowest first."""
+    # The simulator has no profiler.
+    if IS_REHEARSAL:
+        return []
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(calls):
+            action()
+        torch.cuda.synchronize()
+    times = collections.defaultdict(list)
+    for event in profile.events() or ():
+        if event.device_type.name == "CUDA":
+            times[event.name[:160]].append(event.device_time)
+    found = [(name, len(each) / calls, round(sum(each) / calls, 1)) for name, each in times.items()]
+    return sorted(found, key=lambda kernel: -kernel[2])
+
+
+def step_of(function: Callable[..., Tensor], arguments: list[Tensor]) -> Callable[[], object]:
     leaves = [one for one in arguments if one.requires_grad]
     tangent = torch.rand_like(function(*arguments))
     # A transposed view of the tangent would otherwise pass for a gradient.
-    return seconds_of(
-        lambda: [one.contiguous() for one in torch.autograd.grad(function(*arguments), leaves, tangent)]
-    )
+    return lambda: [one.contiguous() for one in torch.autograd.grad(function(*arguments), leaves, tangent)]
 
 
 def copy_bytes_per_second() -> float:
