@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/aligned_matmul.h"
 #include "runtime/error.h"
 #include "runtime/kernels.h"
 #include "runtime/verify_program.h"
@@ -96,7 +97,8 @@ class Walker {
       const int64_t bytes = std::min(room, matmul_workspace_bytes(program_.target, call.size));
       call.workspace = {resolve(*it.workspace), static_cast<size_t>(bytes)};
     }
-    host_.matmul(call);
+    if (program_.target == Target::Cpu) return host_.matmul(call);
+    for (const MatmulCall& part : aligned_parts(call)) host_.matmul(part);
   }
 
   void operator()(const action::External& it) {
