@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numbers>
 
 namespace cutline {
@@ -41,6 +42,16 @@ double CostModel::traffic(const Work& work) const {
 
 double CostModel::seconds(const Work& work) const {
   return launching(work.launches) + std::max(arithmetic(work), traffic(work));
+}
+
+double CostModel::seconds_in_kernel(const Work& work) const {
+  if (device_.target == Target::Cpu) return seconds(work);
+  // A maximum with a round corner: 2% more where one takes half as long as the other, and 19% where they tie.
+  const double issuing = arithmetic(work), waiting = traffic(work);
+  const double busy = std::sqrt(std::hypot(issuing * issuing, waiting * waiting));
+  // The bandwidth is reached when every thread has a load under way, so a step is never shorter than that.
+  const double step = moving(device_.processors * device_.threads_per_processor * sizeof(float));
+  return launching(work.launches) + std::max(busy, work.serial_steps * step);
 }
 
 double CostModel::seconds_in_loop(const Work& work) const {

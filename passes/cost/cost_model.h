@@ -14,6 +14,8 @@ struct Work {
   // The part of `bytes` that stays in the cache.
   double cached_bytes = 0;
   DType matrix_type = DType::F32;
+  // In a kernel, the loads that one thread makes one after another.
+  double serial_steps = 0;
 };
 
 class CostModel {
@@ -34,6 +36,8 @@ class CostModel {
 
   // The launches, plus the longer of the traffic and the arithmetic.
   double seconds(const Work& work) const;
+  // The same for a generated kernel, whose arithmetic and loads share a GPU's issue slots and its threads.
+  double seconds_in_kernel(const Work& work) const;
   // The same for a matmul in a loop, which overlaps the two less well.
   double seconds_in_loop(const Work& work) const;
 

@@ -172,7 +172,9 @@ double seconds_of(const Task& task, const Graph& graph, const Device& device) {
               .bytes = static_cast<double>(each.bytes_read + each.bytes_written),
               .scalar_ops = static_cast<double>(each.scalar_ops),
               .matrix_flops = static_cast<double>(each.matrix_flops),
-              .cached_bytes = static_cast<double>(each.bytes_in_cache)};
+              .cached_bytes = static_cast<double>(each.bytes_in_cache),
+              .serial_steps = static_cast<double>(each.serial_steps)};
+    if (each.kind == TaskKind::Fused) return model.seconds_in_kernel(work);
     if (each.matrix_flops > 0) {
       const auto call =
           std::ranges::find_if(task.nodes, [&](NodeId id) { return graph.nodes[id].kind() == OpKind::Call; });

@@ -41,9 +41,9 @@ void PlannedBody::append_tasks(int64_t trips, std::vector<Task>& tasks) const {
   const bool is_cached =
       bytes <= facts.hardware.cache_bytes && bytes * static_cast<double>(trips) > facts.hardware.cache_bytes;
   const auto append = [&](Task task) {
-    for (int64_t* total :
-         {&task.bytes_read, &task.bytes_written, &task.bytes_in_cache, &task.bytes_spared_by_clusters,
-          &task.launches_spared_by_clusters, &task.matrix_flops, &task.scalar_ops, &task.launches})
+    for (int64_t* total : {&task.bytes_read, &task.bytes_written, &task.bytes_in_cache,
+                           &task.bytes_spared_by_clusters, &task.launches_spared_by_clusters,
+                           &task.matrix_flops, &task.scalar_ops, &task.serial_steps, &task.launches})
       *total *= trips;
     task.nodes.clear();
     if (task.launches > 0) tasks.push_back(std::move(task));

@@ -30,6 +30,8 @@ struct Task {
   int64_t matrix_flops = 0;
   // Other arithmetic, by the costs in the table of scalar functions.
   int64_t scalar_ops = 0;
+  // The length of the chain of loads that each thread of a GPU makes, where that may leave the others idle.
+  int64_t serial_steps = 0;
   // More than one for a loop or a scatter, and none for work on empty tensors.
   int64_t launches = 1;
   // A loop's kernels and matmuls, nested loops' too.

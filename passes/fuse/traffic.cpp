@@ -40,6 +40,7 @@ class TaskMeter {
       task.bytes_written = bytes_written(group);
     }
     task.matrix_flops = matrix_flops(graph_, node);
+    task.serial_steps = serial_steps(node, group.domain);
     list_nodes(id, task);
     if (task.kind == TaskKind::Fused && group.domain.elements == 0) task.launches = 0;
     if (facts_.has_long_rows(group.domain) && group.domain.column_reductions > 0) {
@@ -61,6 +62,21 @@ class TaskMeter {
  private:
   int64_t bytes_of(ValueId value, int64_t elements) const {
     return elements * size_of(graph_.type(value).dtype);
+  }
+
+  int64_t serial_steps(const Node& node, const Domain& domain) const {
+    if (domain.elements == 0) return 0;
+    if (node.as<op::Scan>()) return graph_.type(node.result()).shape[0];
+    if (const auto* scatter = node.as<op::Scatter>()) {
+      const Shape& updates = graph_.type(node.operands[1]).shape;
+      int64_t rows = 1;
+      for (int dim = 0; dim < std::ssize(updates); ++dim)
+        rows *= std::ranges::count(scatter->from, dim) > 0 ? 1 : updates[dim];
+      return rows;
+    }
+    // A team takes its group's rows in turn.
+    const int64_t turns = ceil_div(domain.columns, kLongestClusterRow) * std::max<int64_t>(1, domain.block);
+    return domain.row_reductions > 0 ? turns : 0;
   }
 
   void spare_copy(const Node& node, Writes writes, Task& task) const {

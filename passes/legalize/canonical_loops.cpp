@@ -14,26 +14,38 @@ namespace {
 
 // A longer chain of views is broken by a copy, which bounds the depth of a kernel's index expressions.
 constexpr int kLongestViewChain = 64;
+// On a GPU, work on this many is split until every processor has some.
+constexpr int64_t kManyElements = 1000000;
 
 // How many rows make one partial result. Short runs keep the sum accurate and the device full, but each level
 // writes partial results that the next reads again.
-op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, const Hardware& hardware) {
+op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, bool is_first,
+                              const Hardware& hardware) {
   if (rows <= kColumnRun || hardware.target == Target::Cpu) return {combine, std::min(rows, kColumnRun)};
   // Enough sums of eight lanes to fill the card twice. With 32 rows in each, a 16-bit norm's are 5% of its
   // traffic.
   const int64_t sums = 2 * 8 * hardware.resident_threads;
   const auto wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(sums / columns), 16, 4096);
   const bool has_rows_to_spare = columns <= 256 || rows >= 512 * kColumnRun;
-  const int64_t block = std::max(has_rows_to_spare ? kColumnRun : 32, ceil_div(rows, wanted));
+  int64_t block = std::max(has_rows_to_spare ? kColumnRun : 32, ceil_div(rows, wanted));
+  // Beside row sums, each partial result is the work of one block or cluster.
+  const int64_t teams =
+      ceil_div(2 * hardware.processors, ceil_div(columns, longest_resident_row(Target::Cuda, 8)));
+  if (is_first && rows * columns >= kManyElements) block = std::clamp<int64_t>(rows / teams, 2, block);
   // Odd rows that lie this far apart start at the same place in a vector.
   const bool is_skewed = columns >= kShortestAlignedRow && rows >= 8 * block;
   return {combine, block, is_skewed ? 8 / std::gcd<int64_t>(8, columns) : 1};
 }
 
+// The hardware's count is rounded, so the card may have a few more processors than it says.
+bool starves(int64_t blocks, const Hardware& hardware) { return blocks < hardware.processors * 9 / 8; }
+
 // The length of the pieces into which to cut each row where rows alone would leave the device idle.
 int64_t row_piece(int64_t rows, int64_t length, const Hardware& hardware) {
   const int64_t shortest = hardware.target == Target::Cpu ? 16384 : 4096;
-  if (rows >= 2 * hardware.processors || length < 4 * shortest) return length;
+  const bool is_large = hardware.target == Target::Cuda && rows * length >= kManyElements;
+  if (rows >= 2 * hardware.processors || (length < 4 * shortest && !(is_large && starves(rows, hardware))))
+    return length;
   const int64_t wanted = round_up(std::max(shortest, ceil_div(length * rows, 16 * hardware.processors)), 16);
   // A piece that divides the row needs no padding, and so can fuse with whatever makes the row.
   for (int64_t pieces = std::max<int64_t>(2, length / wanted); pieces <= 2 * length / wanted; ++pieces) {
@@ -162,8 +174,27 @@ class LoopCanonicalizer {
     if (length == 1) return {b_.copy(value), b_.map(Fn::Exp, {b_.map(Fn::Sub, {value, value}, type.dtype)})};
     const ValueId rows =
         b_.reshape(b_.permute(value, order_with(dims, type.rank(), false)), {results, length});
-    const auto [max, sum] = b_.max_sum_exp(rows, {1});
+    const bool is_split =
+        hardware_.target == Target::Cuda && results * length >= kManyElements && starves(results, hardware_);
+    const int64_t piece = is_split ? row_piece(results, length, hardware_) : length;
+    const auto [max, sum] = piece < length ? max_sum_exp_in_pieces(rows, piece) : b_.max_sum_exp(rows, {1});
     return {b_.reshape(max, type.shape), b_.reshape(sum, type.shape)};
+  }
+
+  std::pair<ValueId, ValueId> max_sum_exp_in_pieces(ValueId matrix, int64_t piece) {
+    const auto [dtype, shape] = b_.type(matrix);
+    const int64_t rows = shape[0], pieces = ceil_div(shape[1], piece);
+    const Scalar lowest = identity_of(Combine::Max, dtype);
+    if (shape[1] % piece != 0)
+      matrix = b_.insert(b_.splat(lowest, {dtype, {rows, pieces * piece}}), matrix, 1, 0);
+    auto [maxima, sums] = b_.max_sum_exp(b_.reshape(matrix, {rows * pieces, piece}), {1});
+    maxima = b_.reshape(maxima, {rows, pieces});
+    const ValueId max = b_.reduce(Combine::Max, maxima, {1});
+    // A piece of nothing but -inf has NaN for its sum, and adds nothing unless the whole row is so.
+    const ValueId is_empty = b_.map(Fn::Eq, {maxima, b_.splat(lowest, {dtype, {}})});
+    sums = b_.map(Fn::Select, {is_empty, b_.real(0), b_.reshape(sums, {rows, pieces})});
+    const ValueId scales = b_.map(Fn::Exp, {b_.map(Fn::Sub, {maxima, max})});
+    return {max, b_.reduce(Combine::Sum, b_.map(Fn::Mul, {sums, scales}), {1})};
   }
 
   // The least position at which the extreme, or a NaN, stands.
@@ -187,7 +218,7 @@ class LoopCanonicalizer {
   ValueId down_columns(Combine combine, ValueId matrix, DType dtype) {
     const int64_t length = b_.shape(matrix)[0], columns = b_.shape(matrix)[1];
     for (int64_t rows = length; rows > 1;) {
-      const op::ColumnReduce level = column_level(combine, rows, columns, hardware_);
+      const op::ColumnReduce level = column_level(combine, rows, columns, rows == length, hardware_);
       // The first level is a cascade itself, and f64 would slow the kernel that holds it.
       const bool is_wide = adds_in_f64(combine, dtype) && rows < length;
       rows = level.partials(rows);

@@ -61,12 +61,14 @@ def test_clusters_read_a_long_row_once(cutline, write_graph, tmp_path, arch, rea
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 @pytest.mark.parametrize("columns", [50257, 128256])
 def test_a_norm_over_long_rows_keeps_its_column_sums_on_chip(cutline, write_graph, tmp_path, dtype, columns):
-    inputs = {"x": (dtype, [256, columns]), "w": (dtype, [columns]), "b": (dtype, [columns])}
+    # With fewer rows, filling the card takes partial sums that are a large share of the traffic.
+    rows = 2048
+    inputs = {"x": (dtype, [rows, columns]), "w": (dtype, [columns]), "b": (dtype, [columns])}
     nodes = {"y": ("layer_norm", "%x", [columns], "%w", "%b")}
     graph = write_graph(inputs, nodes, outputs=["y"], differentiate=list(inputs))
     launches = cutline.json("compile", graph, "--target", "cuda", "--arch", "sm_90", "-o", "bundle")[
         "kernels"
     ]
-    least = 5 * 256 * columns * {"f32": 4, "bf16": 2}[dtype]
+    least = 5 * rows * columns * {"f32": 4, "bf16": 2}[dtype]
     assert sum(launch["bytes_read"] + launch["bytes_written"] for launch in launches) <= 1.1 * least
     assert_assembles_without_spills(tmp_path / "bundle", "sm_90")

@@ -152,8 +152,14 @@ TEST_CASE("one kernel reduces rows and columns at once") {
     if (target == Target::Cpu && columns > longest_row_with_many_column_sums(target, 0)) continue;
     const Graph legal = legal_graph(t.graph, target);
     const StepPlan step = StepPlanner(legal, target).plan(saving_everything(legal));
-    CHECK(std::ranges::count_if(
-              step.tasks, [&](const Task& task) { return task.bytes_read >= t.b.type(x).bytes(); }) == 1);
+    const std::vector<ValueId> storage = storage_of_values(legal);
+    const auto reads_input = [&](NodeId node) {
+      return std::ranges::any_of(legal.nodes[node].operands,
+                                 [&](ValueId value) { return !legal.producer(storage[value]); });
+    };
+    CHECK(std::ranges::count_if(step.tasks, [&](const Task& task) {
+            return std::ranges::any_of(task.nodes, reads_input);
+          }) == 1);
   }
 }
 

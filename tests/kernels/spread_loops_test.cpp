@@ -1,5 +1,6 @@
 // Long scatters and scans on a GPU. The terms are small integers, so every order of summing gives one answer.
 #include <array>
+#include <cmath>
 
 #include "tests/kernels/harness.h"
 #include "tests/support/catch.h"
@@ -48,9 +49,9 @@ TEST_CASE("a long scatter of rows is sorted, however its indices are spread") {
   check_exactly(t);
 }
 
-TEST_CASE("a long scatter takes two indices, one for each batch, between its columns") {
+TEST_CASE("a long scatter takes two indices, one for each batch, and covers part of its base") {
   TestGraph t;
-  const ValueId base = whole_numbers(t, {DType::F32, {4, 5, 3, 6}}, -9, 9);
+  const ValueId base = whole_numbers(t, {DType::F32, {6, 5, 4, 6}}, -9, 9);
   const ValueId updates = whole_numbers(t, {DType::F32, {20, 4, 15, 3}}, -9, 9);
   const std::array indices{index(t, {20, 1, 1, 3}, 5, 4),
                            t.b.broadcast(index(t, {1, 1, 15, 1}, 6, 5), {20, 4, 15, 3})};
@@ -77,15 +78,45 @@ TEST_CASE("a run of a long product may pass f32's range") {
   check_exactly(t);
 }
 
-TEST_CASE("large scatters and scans have a block for each processor") {
+TEST_CASE("a few long rows find their maximum and sum in pieces, empty ones too") {
+  constexpr int64_t kLength = 340001;
+  Tensor x = Dice(0).tensor({DType::F32, {3, kLength}}, -9, 9);
+  for (int64_t i = kLength + 20000; i < 3 * kLength; ++i) x.set_real(i, -HUGE_VAL);
+  TestGraph t;
+  const auto [max, sum] = t.b.max_sum_exp(t.input(x), {1});
+  t.output(max);
+  t.output(sum);
+  const NamedTensors got = run_on(Target::Cuda, t.graph, t.inputs);
+  CHECK(numbers_of(got.at("y0")) == t.numbers(max));
+  const Numbers sums = numbers_of(got.at("y1")), exact = t.numbers(sum);
+  for (const int row : {0, 1}) CHECK(std::abs(sums[row] / exact[row] - 1) < 1e-6);
+  CHECK(std::isnan(sums[2]));
+}
+
+TEST_CASE("a launch over a million elements has a block for each processor") {
   Graph graph;
   Builder b(graph);
-  const ValueId messages = b.input("messages", {DType::F32, {1 << 18, 16}});
-  const ValueId targets = b.broadcast(b.input("targets", {DType::I64, {1 << 18, 1}}), b.shape(messages));
-  const ValueId nodes = b.splat(0.0, {DType::F32, {100000, 16}});
-  graph.outputs = {{"sums", b.scatter(Combine::Sum, nodes, messages, {op::kIndexed, 1},
-                                      std::array{b.check_index(targets, 100000, false)})},
-                   {"running", b.scan(Combine::Sum, b.input("rows", {DType::BF16, {8, 1 << 17}}), 1)}};
+  const auto input = [&](DType dtype, Shape shape) {
+    return b.input("x" + std::to_string(graph.inputs.size()), {dtype, std::move(shape)});
+  };
+  const auto output = [&](ValueId value) {
+    graph.outputs.push_back({"y" + std::to_string(graph.outputs.size()), value});
+  };
+  const ValueId messages = input(DType::F32, {1 << 18, 16});
+  for (const int64_t columns : {1, 16}) {
+    const ValueId targets =
+        b.check_index(b.broadcast(input(DType::I64, {1 << 18, columns}), b.shape(messages)), 100000, false);
+    output(b.scatter(Combine::Sum, b.splat(0.0, {DType::F32, {100000, 16}}), messages, {op::kIndexed, 1},
+                     std::array{targets}));
+  }
+  for (const Shape& shape :
+       {Shape{1, 1 << 20}, {8, 1 << 17}, {100, 12000}, {300, 4096}, {1024, 1024}, {1 << 16, 16}}) {
+    output(b.scan(Combine::Sum, input(DType::BF16, shape), 1));
+    output(b.max_sum_exp(input(DType::F32, shape), {1}).second);
+    const ValueId x = input(DType::BF16, shape);
+    output(b.reduce(Combine::Sum, x, {1}));
+    output(b.reduce(Combine::Sum, x, {0}));
+  }
   int large = 0;
   for (const KernelCode& kernel : program_of(graph).kernels) {
     const std::string size = kernel.name.substr(kernel.name.find('_') + 1);
@@ -94,7 +125,7 @@ TEST_CASE("large scatters and scans have a block for each processor") {
     CAPTURE(kernel.name);
     CHECK(kernel.grid[0] >= kProcessors);
   }
-  CHECK(large >= 4);
+  CHECK(large >= 20);
 }
 
 }  // namespace

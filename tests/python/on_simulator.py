@@ -225,6 +225,15 @@ def test_an_update_at_a_bad_index_leaves_the_other_rows():
     assert cache.cpu().sum(1).tolist() == [0, 0, 0, 8]
 
 
+def test_a_long_update_at_a_bad_index_leaves_the_other_rows():
+    fast, totals = compiled(lambda totals, at, new: totals.index_add_(0, at, new)), torch.zeros(4, 8).cuda()
+    at, new = torch.tensor([4, 1, 3] * 100).cuda(), torch.ones(300, 8).cuda()
+    fast(totals, at, new)
+    with pytest.raises(UserError, match="index 4"):
+        fast(totals, at, new)
+    assert totals.cpu()[:, 0].tolist() == [0, 100, 0, 100]
+
+
 def test_a_bad_index_is_reported_by_the_next_call_without_a_wait():
     fast, table = compiled(lambda table, rows: F.embedding(rows, table) * 2), torch.ones(5, 4, device="cuda")
     good, bad = torch.tensor([1, 2]).cuda(), torch.tensor([1, 5 * 10**9]).cuda()

@@ -66,7 +66,10 @@ def describe(ptx: Path, opcodes: bool) -> tuple[float, str]:
     by_issue = moved / BYTES_PER_SECOND / (counts.total() * scale / WARP_INSTRUCTIONS_PER_SECOND)
     by_latency = PROCESSORS * warps * 32 * bytes_in_flight(listing, runs) / LATENCY_SECONDS / BYTES_PER_SECOND
     reads_nothing = not any(opcode.startswith("LDG") for opcode in counts)
-    share = min(1, by_issue, 1 if reads_nothing else by_latency)
+    # A block computes only once its loads have come, so meanwhile other blocks must keep memory busy.
+    block_moving = moved / sample["blocks"] * PROCESSORS / BYTES_PER_SECOND
+    by_overlap = warps / block_warps * block_moving / (block_moving / by_issue + LATENCY_SECONDS)
+    share = min(1, by_issue, by_overlap, 1 if reads_nothing else by_latency)
     cells = f"{moved / rows / columns:.1f} | {counts.total() * each:.1f} | {sample['blocks']} "
     cells += f"| {warps:.0f} | {share:.0%} |"
     commonest = ", ".join(f"{opcode} {count * each:.1f}" for opcode, count in counts.most_common(12))

@@ -136,13 +136,18 @@ class RowLoops {
     return true;
   }
 
-  // One short sweep keeps nothing for later, so it needs no more than the 64 registers that leave room for a
-  // second block of a cluster.
+  // A block that is alone on its multiprocessor leaves memory idle while it computes. A short kernel that
+  // holds one tensor's row needs no more than the 64 registers that leave room for a second.
   int resident_blocks() const {
-    constexpr size_t kMostInstrs = 24;
-    const bool is_light = sweeps_.size() == 1 && sweeps_[0].reductions.size() == 1 &&
-                          sweeps_[0].accumulations.empty() && kernel_.instrs.size() <= kMostInstrs &&
-                          std::ranges::count(kernel_.instrs, DType::F64, &kernel::Instr::type) == 0;
+    constexpr size_t kMostInstrs = 96;
+    const auto loads_row = [](const kernel::Instr& instr) {
+      return instr.as<kernel::Load>() && (instr.varies & kernel::kAlongRow);
+    };
+    const bool is_light = std::ranges::count_if(kernel_.instrs, loads_row) == 1 && sweeps_.size() <= 2 &&
+                          sweeps_.back().accumulations.empty() && kernel_.instrs.size() <= kMostInstrs &&
+                          std::ranges::none_of(kernel_.instrs, [](const kernel::Instr& instr) {
+                            return instr.type == DType::F64 && (instr.varies & kernel::kAlongRow);
+                          });
     return team_.blocks > 1 && is_light ? 2 : 1;
   }
 

@@ -53,7 +53,13 @@ def attention(q: Tensor, k: Tensor, v: Tensor, shown: Tensor, window: int, pads:
 
 
 def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
-    for length, window, pads in [(256, 256, False), (256, 256, True), (203, 256, True), (203, 50, False)]:
+    for length, window, pads in [
+        (256, 256, False),
+        (256, 256, True),
+        (192, 256, True),
+        (203, 256, True),
+        (203, 50, False),
+    ]:
         operands = [torch.randn(3, heads, length, 64, dtype=dtype) for heads in (4, 2, 2)]
         shown = torch.ones(3, length, dtype=torch.bool)
         shown[1, :150] = shown[2, 70:] = False
