@@ -9,7 +9,9 @@ import torch
 import torch.nn.functional as F
 import transformers
 from backend_kit import assert_close, check, compiled, fresh_compiler, leaf, step  # noqa: F401
-from cutline.torch.backend.masks import Structure, structure_of
+from cutline import UserError
+from cutline.torch.backend.masks import MaskProver, Structure
+from cutline.torch.backend.writes import Writes
 from torch.utils.checkpoint import checkpoint
 
 LENGTH = 24
@@ -30,6 +32,24 @@ def with_a_write_to_its_positions(n, shown):
     keys = torch.arange(n)
     keys[2:].zero_()
     return torch.arange(n)[:, None] >= keys
+
+
+def with_a_write_to_its_data(n, shown):
+    mask = distance(n) >= 0
+    mask.data[:, -1] = True
+    return mask
+
+
+def from_shifted_floats(n, shown):
+    positive = F.pad(shown[0].float(), (0, 1)) > 0
+    return (distance(n) >= 0) & (positive[1:] | ~positive[:-1])
+
+
+def doubled_often(n, shown):
+    mask = distance(n) >= 0
+    for _ in range(18):
+        mask = mask & mask.clone()
+    return mask
 
 
 def in_documents(positions):
@@ -56,6 +76,9 @@ MASKS = {
         lambda n, shown: torch.where((distance(n) >= 0) & shown[:, None, None], 0.0, -math.inf),
         PADDED,
     ),
+    "shifted floats": (from_shifted_floats, PADDED),
+    "doubled often": (doubled_often, CAUSAL),
+    "written data": (with_a_write_to_its_data, None),
     "strictly causal": (lambda n, _: distance(n) > 0, None),
     "one ahead": (lambda n, _: distance(n) >= -1, None),
     "the future": (lambda n, _: distance(n) <= 0, None),
@@ -107,7 +130,7 @@ def test_a_mask_is_proven_or_left_alone(name, dynamic):
     found = []
 
     def backend(module, _):
-        found.append(structure_of(module.graph.output_node().all_input_nodes[0], {}))
+        found.append(MaskProver(Writes(module)).structure_of(module.graph.output_node().all_input_nodes[0]))
         return module
 
     torch.compile(lambda shown: make_mask(shown.shape[1], shown), backend=backend, dynamic=dynamic)(
@@ -149,6 +172,32 @@ def test_keys_that_are_tiled_or_changed_stay_as_they_are():
         return F.scaled_dot_product_attention(q, *tiled) + F.scaled_dot_product_attention(q, *changed)
 
     check(attention, *operands())
+
+
+def test_a_repeat_under_no_grad_still_stops_the_gradient():
+    def attention(q, k, v):
+        with torch.no_grad():
+            k, v = k.repeat_interleave(2, 1), v.repeat_interleave(2, 1)
+        return F.scaled_dot_product_attention(q, k, v)
+
+    q, k, v, _ = operands()
+    compiled(attention)(q, k, v).sum().backward()
+    assert (k.grad, v.grad) == (None, None)
+
+
+def test_one_query_head_is_broadcast():
+    def attention(q, k, v, shown):
+        return F.scaled_dot_product_attention(q[:, :1], k, v, MASKS["padded"][0](LENGTH, shown))
+
+    check(attention, *operands())
+
+
+def test_an_index_beyond_a_table_of_masks_is_refused():
+    def from_table(n, _):
+        return torch.ones(4, 4, dtype=torch.bool).tril()[torch.arange(n)[:, None], torch.arange(n)]
+
+    with pytest.raises(UserError, match="out of range"):
+        compiled(attention_under(from_table))(*operands())
 
 
 SIZES = {"num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 4, "vocab_size": 50}

@@ -63,6 +63,27 @@ def collectives_in_the_graph(entry, model, x, plans):
     return [one.grad for one in model.parameters()]
 
 
+def gather_beside_other_work(x):
+    def work(x):
+        shard = (x[0] * (dist.get_rank() + 1)).sin()
+        gathered = collectives.all_gather_tensor(shard, 0, dist.group.WORLD)
+        return gathered + ((shard * 2).cos() @ x[1].T @ x[1]).repeat(2, 1)
+
+    own_plans = []
+    options = {"on_plan": own_plans.append}
+    torch.testing.assert_close(torch.compile(work, backend="cutline", options=options)(x), work(x))
+    calls = [
+        name.partition("_")[0] for name in own_plans[0].forward if name.startswith(("all", "mm", "wait"))
+    ]
+    assert calls == ["all", "mm", "mm", "wait"], calls
+
+    def broadcast_transposed(x):
+        return collectives.broadcast((x * (dist.get_rank() + 1)).T, 0, dist.group.WORLD) + 1
+
+    large = torch.ones(1000, 2000)
+    assert torch.equal(torch.compile(broadcast_transposed, backend="cutline")(large), large.T + 1)
+
+
 SCHEMES = [ddp, fsdp2, collectives_in_the_graph]
 
 
@@ -77,6 +98,8 @@ def main(rank, folder, entries):
             (model, batch), plans = model_and_batch(), []
             gradients = scheme(entry, model, batch[rank], plans)
             results[entry, scheme.__name__] = [(plan.saved, plan.backward) for plan in plans], gradients
+    if "backend" in entries:
+        gather_beside_other_work(batch)
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 

@@ -511,6 +511,14 @@ def may_be_written(value: torch.Tensor) -> bool:
     return value.is_inference() or value._version > 0
 
 
+def storage_id(value: torch.Tensor) -> int:
+    return int(value.untyped_storage()._cdata)
+
+
+def launches_triton(node: fx.Node) -> bool:
+    return getattr(node.target, "__name__", "") == "triton_kernel_wrapper_mutation"
+
+
 def differentiated_input(description: Any) -> Any:
     return description.grad_of if isinstance(description, descriptors.GradAOTOutput) else None
 

@@ -142,16 +142,22 @@ def flops_of(node: fx.Node, hint: Callable[[Any], Any]) -> int | None:
         return torch.Size(map(hint, value.shape)) if isinstance(value, torch.Tensor) else hint(value)
 
     name, formula = op_name(node), _private.flop_formula(node.target)
-    if not formula and not name.startswith("_scaled_dot_product"):
+    is_attention = name.startswith(("_scaled_dot_product", "_flash_attention"))
+    if not formula and not is_attention:
         return None
     if not is_builtin(node):
         # Formulas for other ops may want more than shapes.
         return None
     args, kwargs = _private.tree_map(plain, fx.node.map_arg((node.args, node.kwargs), value_of))
-    if name.startswith("_scaled_dot_product"):
+    if is_attention:
         # Backward makes the scores again and then four gradients: five products against forward's two.
         (query, key), products = (args[1:3], 5) if "backward" in name else (args[:2], 2)
-        return int(2 * products * math.prod(query) * key[-2])
+        if name.startswith("_scaled_dot_product"):
+            return int(2 * products * math.prod(query) * key[-2])
+        # The flash kernel itself has heads after the length, and no batch if sequences are packed.
+        window = kwargs.get("window_size_left") or 0
+        keys = min(key[1], window + 1) if window > 0 else key[1]
+        return int(2 * products * math.prod(query) * keys) if len(key) == 4 else None
     try:
         return int(formula(*args, **kwargs, out_val=_private.tree_map(plain, value_of(node))))
     except (AttributeError, TypeError):

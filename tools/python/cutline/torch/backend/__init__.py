@@ -15,7 +15,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import aliasing, attention, einsum, fallback, stubs, tangents
+from . import aliasing, attention, collectives, einsum, fallback, stubs, tangents
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -86,6 +86,7 @@ class Compiler:
             if not self.obstacle:
                 fallback.link_halves(*halves, num_fwd_outputs)
             return halves
+        collectives.put_off_waits(module)
         parameters = set(more.get("static_lifetime_input_indices") or ())
         step = CompiledStep(Source(module, num_fwd_outputs, parameters, self._weights), self.settings)
         self._trained = module, step
@@ -116,6 +117,7 @@ class Compiler:
         self.updated = aliasing.updated_arguments(module)
         if not self._can_compile(module):
             return fallback.forward_of(module)
+        collectives.put_off_waits(module)
         step = CompiledStep(Source(module, len(_private.joint_outputs(module.graph))), self.settings)
         return _private.boxed(lambda args: step.infer(args))
 

@@ -6,7 +6,7 @@ It is done on Dynamo's graph, so that PyTorch differentiates the new call.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,30 +16,40 @@ from torch import Tensor, fx
 from cutline.torch import _private
 
 from .attention_kernels import Call, attend
-from .masks import Structure, structure_of
+from .masks import MaskProver, Structure
+from .writes import Writes
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
 
 
-def choose_kernels(module: fx.GraphModule, outer: Mapping[fx.Node, fx.Node] = {}) -> None:
+def choose_kernels(module: fx.GraphModule) -> None:
+    _choose_in(module, functools.cache(lambda: Writes(module)), {})
+
+
+def _choose_in(
+    module: fx.GraphModule, writes: Callable[[], Writes], outer: Mapping[fx.Node, fx.Node]
+) -> None:
     """`outer` has what the placeholders stand for, if the module is a region of another."""
-    prove = functools.cache(lambda mask: structure_of(mask, outer))
+    prove = functools.cache(lambda mask: MaskProver(writes(), outer).structure_of(mask))
+    is_changed = False
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
         given: dict[str, Any] = dict(zip(_PARAMETERS, node.args, strict=False)) | node.kwargs
         if not _is_ordinary(given):
             continue
-        mask, compact = given.get("attn_mask"), _before_repeats(given["key"], given["value"])
+        mask, compact = given.get("attn_mask"), _before_repeats(given["key"], given["value"], writes())
         structure = prove(mask) if mask else Structure(given.get("is_causal", False))
         if compact or (mask and structure):
             node.target, node.args, node.kwargs = _traced_attention, (given, compact, structure), {}
-            module.recompile()
+            is_changed = True
+    if is_changed:
+        module.recompile()
     for region, arguments in _private.plain_checkpoint_regions(module):
         inner = zip(region.graph.find_nodes(op="placeholder"), arguments, strict=True)
-        choose_kernels(region, {**outer, **dict(inner)})
+        _choose_in(region, writes, {**outer, **dict(inner)})
 
 
 def _is_ordinary(given: Mapping[str, Any]) -> bool:
-    """Four dimensions, none empty or broadcast, and a mask that is whole along queries and keys."""
+    """Four dimensions, none empty, no broadcast of the queries, and a mask with whole rows and columns."""
     examples = [_private.example_of(given[name]) for name in _PARAMETERS[:4] if given.get(name)]
     if not all(_private.is_plain_example(one) and not _private.depends_on_data(one) for one in examples):
         return False
@@ -50,29 +60,30 @@ def _is_ordinary(given: Mapping[str, Any]) -> bool:
         and 0 not in (*query, *key, *value)
         and key[:3] == value[:-1]
         and query[0] == key[0]
+        and (key[1] in (1, query[1]) or (given.get("enable_gqa") is True and query[1] % key[1] == 0))
         and isinstance(is_causal, bool)
         and (not mask or (not is_causal and mask[0][-2:] == [query[2], key[2]]))
     )
 
 
-def _before_repeats(key: fx.Node, value: fx.Node) -> list[fx.Node] | None:
-    compact = [one for node in (key, value) if (one := _before_repeat(node))]
+def _before_repeats(key: fx.Node, value: fx.Node, writes: Writes) -> list[fx.Node] | None:
+    compact = [one for node in (key, value) if (one := _before_repeat(node, writes))]
     heads = [_private.formula_of(_private.example_of(one).shape[1]) for one in compact]
     return compact if len(heads) == 2 and heads[0] == heads[1] else None
 
 
-def _before_repeat(node: fx.Node) -> fx.Node | None:
+def _before_repeat(node: fx.Node, writes: Writes) -> fx.Node | None:
     """The [B, H, S, D] or [B, H, 1, S, D] each of whose heads this one has several times in a row."""
-    name, source = _call_of(node)
-    if source is None or _is_changed(node):
+    name, source = _call_of(node, writes)
+    if source is None:
         return None
     if name == "contiguous":
-        return _before_repeat(source)
+        return _before_repeat(source, writes)
     after, before = _shape_of(node), _shape_of(source)
     if name == "repeat_interleave":
         given = dict(zip(("repeats", "dim"), node.args[1:], strict=False)) | node.kwargs
         return source if isinstance(given.get("repeats"), int) and given.get("dim") in (1, -3) else None
-    inner_name, inner = _call_of(source)
+    inner_name, inner = _call_of(source, writes)
     if name not in ("reshape", "flatten") or inner_name != "expand" or inner is None or len(before) != 5:
         return None
     batch, heads, repeats, *rest = before
@@ -80,18 +91,16 @@ def _before_repeat(node: fx.Node) -> fx.Node | None:
     return inner if is_repeat else None
 
 
-def _call_of(node: fx.Node) -> tuple[str, fx.Node | None]:
-    """The name of PyTorch's method or function, and its first operand if nothing ever writes that."""
+def _call_of(node: fx.Node, writes: Writes) -> tuple[str, fx.Node | None]:
+    """The name of PyTorch's method or function, and its first operand if that may be read in its place."""
     is_pytorchs = node.op == "call_method" or getattr(node.target, "__module__", None) == "torch"
     source = node.args[0] if is_pytorchs and node.args else None
-    if not isinstance(source, fx.Node) or _is_changed(source):
+    if not isinstance(source, fx.Node):
         return "", None
-    return getattr(node.target, "__name__", str(node.target)), source
-
-
-def _is_changed(node: fx.Node) -> bool:
-    example = _private.example_of(node)
-    return not isinstance(example, Tensor) or _private.may_be_written(example)
+    after, before = map(_private.example_of, (node, source))
+    # Under no_grad the call also stops the gradient.
+    is_same = writes.spare(after) and writes.spare(before) and after.requires_grad == before.requires_grad
+    return getattr(node.target, "__name__", str(node.target)), source if is_same else None
 
 
 def _shape_of(node: fx.Node) -> list[Any]:

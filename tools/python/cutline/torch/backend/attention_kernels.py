@@ -72,11 +72,10 @@ def _as_pytorch_chooses(call: Call, mask: Tensor | None, is_causal: bool) -> Ten
     )
 
 
-def _prefers_cudnn(wanted: cuda.SDPAParams) -> bool:
-    """Before Hopper, PyTorch puts it last."""
-    return (
-        cuda.can_use_cudnn_attention(wanted) and torch.cuda.get_device_capability(wanted.query.device)[0] >= 9
-    )
+def _suits_cudnn(wanted: cuda.SDPAParams) -> bool:
+    """It is the fastest from Hopper on. At some lengths a wholly masked row gives it NaN gradients."""
+    is_fastest = torch.cuda.get_device_capability(wanted.query.device)[0] >= 9
+    return is_fastest and cuda.can_use_cudnn_attention(wanted) and bool(wanted.query.shape[2] % 128 != 64)
 
 
 def _bias_of(shown: Tensor, like: Tensor, hidden: float = -math.inf) -> Tensor:
@@ -100,7 +99,7 @@ def _causal_on_card(call: Call, shown: Tensor | None, window: int | None) -> Ten
         can_slide = shown is None and cuda.can_use_flash_attention(call.for_card(is_causal=True))
         return kernels.flash_in_window(*call, window) if can_slide else None
     assert shown is not None
-    if _prefers_cudnn(call.for_card(shown)):
+    if _suits_cudnn(call.for_card(shown)):
         # It gives NaN for a row of infinities. As in PyTorch's other kernels, such a row is to give zeros.
         bias = _bias_of(shown, call.query, torch.finfo(torch.float16).min)
         sees_nothing = (shown.cumsum(3) == 0).transpose(2, 3)

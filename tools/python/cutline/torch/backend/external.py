@@ -12,6 +12,7 @@ from torch import fx
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import DTYPES, JointGraph
 
+from .collectives import is_waited_for_later
 from .cpu_values import CpuValues
 from .layouts import is_dense, layout_of
 
@@ -87,7 +88,7 @@ class ExternalCall:
             one["name"]: joint.results[one["name"]][1] for one in call.get("results", [call]) if one
         }
         self.operands, self.cpu_values = operands, cpu_values
-        self.is_collective = fx_nodes.is_collective(node)
+        self.waits = fx_nodes.is_collective(node) and not is_waited_for_later(node)
 
     def __call__(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[torch.Tensor]:
         """A GPU's kernel may give its seed on the CPU, whatever was traced. Its backward reads it there."""
@@ -103,7 +104,7 @@ class ExternalCall:
             self.arguments, lambda given: operands[given.position] if isinstance(given, _Operand) else given
         )
         returned = self.target(*args, **kwargs)
-        if self.is_collective:
+        if self.waits:
             # The next kernel may overwrite an operand, and knows nothing of work in flight.
             _private.wait_for(returned)
         results: list[torch.Tensor] = []

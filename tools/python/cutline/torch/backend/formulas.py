@@ -18,6 +18,8 @@ from cutline.torch import _private
 Formula = Any
 Index = Sequence[Formula]
 
+# Shifted windows can ask for exponentially many.
+_MOST_ELEMENTS = 2000
 # Narrower ones may wrap.
 _INDEX_TYPES = (torch.int32, torch.int64)
 _ARITHMETIC: dict[str, Any] = {
@@ -49,11 +51,12 @@ def index_symbol(name: str) -> Formula:
 
 
 class Formulas(_private.TorchDispatchMode):
-    """Knows the tensors that were made while it was entered."""
+    """Knows the tensors that were made while it was entered, by their identity. It keeps them alive."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._calls: dict[int, _Call] = {}
+        self._known: dict[tuple[Any, ...], Formula] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
@@ -70,11 +73,12 @@ class Formulas(_private.TorchDispatchMode):
         sizes = [*map(_private.formula_of, value.shape)]
         own = index[len(index) - len(sizes) :]
         index = [sympy.Integer(0) if size == 1 else one for size, one in zip(sizes, own, strict=True)]
-        call = self._calls.get(id(value))
-        if call and (known := self._element(call, index)) is not None:
-            return known
-        unknown = sympy.Function(f"tensor_{id(value)}")(*index)
-        return sympy.Ne(unknown, 0) if value.dtype == torch.bool else unknown
+        key = (id(value), *index)
+        if key not in self._known:
+            call = self._calls.get(id(value)) if len(self._known) < _MOST_ELEMENTS else None
+            known = self._element(call, index) if call else None
+            self._known[key] = _unknown(value, index) if known is None else known
+        return self._known[key]
 
     def _element(self, call: _Call, index: Index) -> Formula | None:
         name, given, result = call
@@ -96,13 +100,8 @@ class Formulas(_private.TorchDispatchMode):
         self, function: Callable[..., Formula], call: _Call, index: Index, types: Sequence[torch.dtype]
     ) -> Formula | None:
         operands = [call.given[name] for name in ("self", "other") if name in call.given]
-        formulas = [self.at(one, index) for one in operands]
-        if all(_dtype_of(one) in types for one in operands):
-            return function(*formulas)
-        # Only what it depends on is known.
-        symbols = set().union(*(one.free_symbols for one in formulas))
-        unknown = sympy.Function(f"result_{id(call.result)}")(*sympy.ordered(symbols))
-        return sympy.Ne(unknown, 0) if call.result.dtype == torch.bool else unknown
+        is_exact = all(_dtype_of(one) in types for one in operands)
+        return function(*(self.at(one, index) for one in operands)) if is_exact else None
 
     def _of_arange(self, given: Mapping[str, Any], index: Index, result: Tensor) -> Formula | None:
         start, step = given.get("start", 0), given.get("step", 1)
@@ -147,9 +146,16 @@ class Formulas(_private.TorchDispatchMode):
         source, indices = given["self"], given["indices"]
         if len(indices) != source.dim() or any(_dtype_of(one) not in _INDEX_TYPES for one in indices):
             return None
-        places = [self.at(one, index) for one in indices]
-        # A negative index counts from the end.
-        return self.at(source, places) if all(one.is_nonnegative for one in places) else None
+        if not all(map(self._counts_within, indices, source.shape)):
+            return None
+        return self.at(source, [self.at(one, index) for one in indices])
+
+    def _counts_within(self, indices: Tensor, size: Any) -> bool:
+        """Whether they are 0, 1, 2 and so on along one dimension. Others may wrap, or be refused."""
+        places = [index_symbol("place") for _ in indices.shape]
+        counts = {0: 1, **dict(zip(places, map(_private.formula_of, indices.shape), strict=True))}
+        count = counts.get(self.at(indices, places))
+        return count is not None and bool((_private.formula_of(size) - count).is_nonnegative)
 
     def _of_cumsum(self, given: Mapping[str, Any], index: Index, result: Tensor) -> Formula | None:
         if not index:
@@ -169,6 +175,11 @@ class Formulas(_private.TorchDispatchMode):
             if self.at(part, _with(index, dim, place)) != whole.subs(place, within + sum(sizes[:number])):
                 return None
         return whole.subs(place, index[dim])
+
+
+def _unknown(tensor: Tensor, index: Index) -> Formula:
+    element = sympy.Function(f"tensor_{id(tensor)}")(*index)
+    return sympy.Ne(element, 0) if tensor.dtype == torch.bool else element
 
 
 def _dtype_of(value: Any) -> torch.dtype | None:

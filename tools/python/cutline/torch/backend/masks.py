@@ -13,6 +13,7 @@ from torch import fx
 from cutline.torch import _private
 
 from .formulas import Formula, Formulas, index_symbol, where_zero
+from .writes import Writes
 
 # Functions of other modules, such as those that enter a vmap, may not be called out of their turn.
 _PURE_MODULES = ("torch", "torch._ops.aten", "_operator", "torch._C._nn")
@@ -30,54 +31,51 @@ class Structure:
     hides_keys: bool = False
 
 
-def structure_of(mask: fx.Node, outer: Mapping[fx.Node, fx.Node]) -> Structure | None:
-    """None if the mask may do anything else. `outer` has what a region's placeholders stand for."""
-    example, formulas = _private.example_of(mask), Formulas()
-    if not 2 <= example.dim() <= 4 or example.requires_grad:
-        return None
-    with example.fake_mode, formulas:
-        # The formulas know a tensor by its identity, so all must outlive them.
-        made: dict[fx.Node, Any] = {}
-        remade = _remake(mask, outer, made, _DEEPEST)
-    index = [*map(index_symbol, ("batch", "head", "query", "key"))]
-    element = formulas.at(remade, index)
-    allowed = element if example.dtype == torch.bool else where_zero(element)
-    return None if allowed is None else _classify(allowed, *index[2:], *example.shape[-2:])
+class MaskProver:
+    def __init__(self, writes: Writes, outer: Mapping[fx.Node, fx.Node] = {}) -> None:
+        """`outer` has what a region's placeholders stand for."""
+        self._writes, self._outer = writes, outer
+        self._formulas = Formulas()
+        self._made: dict[fx.Node, Any] = {}
 
+    def structure_of(self, mask: fx.Node) -> Structure | None:
+        """None if the mask may do anything else."""
+        example = _private.example_of(mask)
+        if not 2 <= example.dim() <= 4 or example.requires_grad:
+            return None
+        with example.fake_mode, self._formulas:
+            remade = self._remake(mask, _DEEPEST)
+        index = [*map(index_symbol, ("batch", "head", "query", "key"))]
+        element = self._formulas.at(remade, index)
+        allowed = element if example.dtype == torch.bool else where_zero(element)
+        return None if allowed is None else _classify(allowed, *index[2:], *example.shape[-2:])
 
-def _remake(node: fx.Node, outer: Mapping[fx.Node, fx.Node], made: dict[fx.Node, Any], depth: int) -> Any:
-    if node in outer:
-        return _remake(outer[node], outer, made, depth)
-    if node not in made:
-        if depth and _can_repeat(node):
-            args, kwargs = fx.map_arg(
-                (node.args, node.kwargs), lambda one: _remake(one, outer, made, depth - 1)
+    def _remake(self, node: fx.Node, depth: int) -> Any:
+        if node in self._outer:
+            return self._remake(self._outer[node], depth)
+        if node not in self._made:
+            self._made[node] = (
+                self._repeat(node, depth) if depth and self._can_repeat(node) else _private.example_of(node)
             )
-            target: Any = node.target
-            is_method = node.op == "call_method"
-            made[node] = (
-                getattr(args[0], target)(*args[1:], **kwargs) if is_method else target(*args, **kwargs)
+        return self._made[node]
+
+    def _repeat(self, node: fx.Node, depth: int) -> Any:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda one: self._remake(one, depth - 1))
+        if isinstance(node.target, str):
+            return getattr(args[0], node.target)(*args[1:], **kwargs)
+        return node.target(*args, **kwargs)
+
+    def _can_repeat(self, node: fx.Node) -> bool:
+        examples = [_private.example_of(one) for one in (node, *node.all_input_nodes)]
+        return (
+            (node.op == "call_method" or getattr(node.target, "__module__", None) in _PURE_MODULES)
+            and isinstance(examples[0], torch.Tensor)
+            and all(
+                isinstance(one, torch.SymInt | int) or (self._writes.spare(one) and not one.requires_grad)
+                for one in examples
             )
-        else:
-            made[node] = _private.example_of(node)
-    return made[node]
-
-
-def _can_repeat(node: fx.Node) -> bool:
-    """A tensor that is ever written holds different values at different times, so none is looked into."""
-    examples = [_private.example_of(one) for one in (node, *node.all_input_nodes)]
-    module = getattr(node.target, "__module__", None)
-    is_pure = node.op == "call_method" or module in _PURE_MODULES
-    return (
-        is_pure
-        and isinstance(examples[0], torch.Tensor)
-        and all(
-            isinstance(one, torch.SymInt | int)
-            or (_private.is_plain_example(one) and not one.requires_grad and not _private.may_be_written(one))
-            for one in examples
+            and not any(map(_private.depends_on_data, examples))
         )
-        and not any(map(_private.depends_on_data, examples))
-    )
 
 
 def _classify(allowed: Formula, query: Formula, key: Formula, queries: Any, keys: Any) -> Structure | None:

@@ -14,7 +14,7 @@ from cutline.plan import CutOptions, Plan, partition
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph, read_joint
 
-from . import einsum, overwrites, refusals
+from . import collectives, einsum, overwrites, refusals
 from .layouts import base_of, is_dense, layout_of
 from .source import Source
 
@@ -39,6 +39,7 @@ def plan_joint(source: Source, cut: CutOptions, symbols: Mapping[str, int]) -> t
                 parameters=source.parameters,
                 symbols=symbols,
             )
+            collectives.hold_operands(joint)
             try:
                 graph = _graph_of(joint, symbols)
                 _note_volatile_tensors(graph, joint, source)
