@@ -72,3 +72,18 @@ def test_a_norm_over_long_rows_keeps_its_column_sums_on_chip(cutline, write_grap
     least = 5 * rows * columns * {"f32": 4, "bf16": 2}[dtype]
     assert sum(launch["bytes_read"] + launch["bytes_written"] for launch in launches) <= 1.1 * least
     assert_assembles_without_spills(tmp_path / "bundle", "sm_90")
+
+
+def test_a_dry_sample_scales_to_what_the_whole_launch_does(cutline, write_graph, tmp_path):
+    graph = write_graph({"x": ("f32", [2048, 512])}, {"y": ("softmax", "%x", 1)}, outputs=["y"])
+    cutline("compile", graph, "--target", "cuda", "-o", "bundle")
+    cutline.environment["CUTLINE_GPUSIM_REPORT"] = str(tmp_path / "report")
+    cutline("run", "bundle")
+    whole = json.loads((tmp_path / "report").read_text().splitlines()[0])
+    cutline.environment |= {"CUTLINE_GPUSIM_DRY": "1", "CUTLINE_GPUSIM_SAMPLES": str(tmp_path)}
+    cutline("run", "bundle")
+    sample = json.loads((tmp_path / f"{whole['kernel']}.json").read_text())
+    scale = sample["blocks"] / sample["sampled_blocks"]
+    assert scale > 1
+    assert scale * sample["sectors"] == pytest.approx(2 * 2048 * 512 * 4 / 32)
+    assert scale * sum(sample["issues"].values()) == pytest.approx(whole["warp_instructions"], rel=0.01)
