@@ -171,10 +171,10 @@ Val ScalarCode::apply_to_floats(Fn fn, const Vals& operands) const {
     case Fn::Sigmoid:
       return 1 / (1 + machine_.library_function(Fn::Exp, {-a}));
     case Fn::NormalCdf:
-      if (const Val own = a.element_type().isF32() ? machine_.normal_cdf(a) : Val{}) return own;
-      return a.element_type().isF32()
-                 ? (machine_.library_function(Fn::Erf, {a * (1 / std::numbers::sqrt2)}) + 1) * 0.5
-                 : machine_.library_function(Fn::Erfc, {a / -std::numbers::sqrt2}) * 0.5;
+      if (!a.element_type().isF32())
+        return machine_.library_function(Fn::Erfc, {a / -std::numbers::sqrt2}) * 0.5;
+      if (const Val own = machine_.normal_cdf(a)) return own;
+      return (machine_.library_function(Fn::Erf, {a * (1 / std::numbers::sqrt2)}) + 1) * 0.5;
     case Fn::Div:
       return a / b;
     case Fn::CopySign:

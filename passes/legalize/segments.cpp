@@ -42,13 +42,13 @@ ValueId combined(Builder& b, Combine combine, ValueId so_far, ValueId next) {
 }
 
 ValueId scanned_in_chains(Builder& b, const op::Scan& scan, ValueId value, DType dtype) {
-  const TensorType type{dtype, b.shape(value)};
-  const std::span shape(type.shape);
+  const Shape whole = b.shape(value);
+  const std::span shape(whole);
   const Shape folded{element_count(shape.first(scan.dim)), shape[scan.dim],
                      element_count(shape.subspan(scan.dim + 1))};
-  value = b.convert(b.convert(value, arithmetic_type(type.dtype)), partial_type(scan.combine, type.dtype));
+  value = b.convert(b.convert(value, arithmetic_type(dtype)), partial_type(scan.combine, dtype));
   const ValueId running = scanned_in_runs(b, scan.combine, b.reshape(value, folded));
-  return b.map(Fn::Convert, {b.reshape(running, type.shape)}, type.dtype);
+  return b.map(Fn::Convert, {b.reshape(running, whole)}, dtype);
 }
 
 ValueId rows_at(Builder& b, ValueId matrix, ValueId places) {

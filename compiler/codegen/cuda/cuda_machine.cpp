@@ -68,7 +68,7 @@ Val CudaMachine::from_bf16_bits(Val bits) const {
   return code.from_lanes(lanes).bitcast(code.getF32Type());
 }
 
-// The tail's logarithm is fitted, to 3.4e-7 of the tail itself. At 14 the power is flushed to 0.
+// The tail's logarithm is fitted, so that the tail is off by 3.4e-7 at most. At 14 the power is flushed to 0.
 Val CudaMachine::normal_cdf(Val x) const {
   constexpr double kFromHighest[] = {-0.000685072155, 0.00776484376, -0.0529064126,
                                      -0.459126562,    -1.15110433,   -1};

@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private API but Inductor's, so that a new release breaks nothing else."""
+"""Every use of PyTorch's private API but Inductor's and attention's, so that little else can break."""
 
 from __future__ import annotations
 

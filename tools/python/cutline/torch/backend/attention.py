@@ -16,6 +16,7 @@ from torch import Tensor, fx
 from cutline.torch import _private
 
 from .attention_kernels import Call, attend
+from .formulas import sizes_of
 from .masks import MaskProver, Structure
 from .writes import Writes
 
@@ -53,7 +54,7 @@ def _is_ordinary(given: Mapping[str, Any]) -> bool:
     examples = [_private.example_of(given[name]) for name in _PARAMETERS[:4] if given.get(name)]
     if not all(_private.is_plain_example(one) and not _private.depends_on_data(one) for one in examples):
         return False
-    query, key, value, *mask = ([*map(_private.formula_of, one.shape)] for one in examples)
+    query, key, value, *mask = map(sizes_of, examples)
     is_causal = given.get("is_causal", False)
     return (
         len(query) == len(key) == 4
@@ -68,7 +69,7 @@ def _is_ordinary(given: Mapping[str, Any]) -> bool:
 
 def _before_repeats(key: fx.Node, value: fx.Node, writes: Writes) -> list[fx.Node] | None:
     compact = [one for node in (key, value) if (one := _before_repeat(node, writes))]
-    heads = [_private.formula_of(_private.example_of(one).shape[1]) for one in compact]
+    heads = [_shape_of(one)[1] for one in compact]
     return compact if len(heads) == 2 and heads[0] == heads[1] else None
 
 
@@ -104,7 +105,7 @@ def _call_of(node: fx.Node, writes: Writes) -> tuple[str, fx.Node | None]:
 
 
 def _shape_of(node: fx.Node) -> list[Any]:
-    return [*map(_private.formula_of, _private.example_of(node).shape)]
+    return sizes_of(_private.example_of(node))
 
 
 def _traced_attention(

@@ -50,6 +50,10 @@ def index_symbol(name: str) -> Formula:
     return sympy.Dummy(name, integer=True, nonnegative=True)
 
 
+def sizes_of(tensor: Tensor) -> list[Formula]:
+    return [*map(_private.formula_of, tensor.shape)]
+
+
 class Formulas(_private.TorchDispatchMode):
     """Knows the tensors that were made while it was entered, by their identity. It keeps them alive."""
 
@@ -70,7 +74,7 @@ class Formulas(_private.TorchDispatchMode):
         """The index may have more dimensions than the value, as in broadcasting."""
         if not isinstance(value, Tensor):
             return _private.formula_of(value)
-        sizes = [*map(_private.formula_of, value.shape)]
+        sizes = sizes_of(value)
         own = index[len(index) - len(sizes) :]
         index = [sympy.Integer(0) if size == 1 else one for size, one in zip(sizes, own, strict=True)]
         key = (id(value), *index)
@@ -153,7 +157,7 @@ class Formulas(_private.TorchDispatchMode):
     def _counts_within(self, indices: Tensor, size: Any) -> bool:
         """Whether they are 0, 1, 2 and so on along one dimension. Others may wrap, or be refused."""
         places = [index_symbol("place") for _ in indices.shape]
-        counts = {0: 1, **dict(zip(places, map(_private.formula_of, indices.shape), strict=True))}
+        counts = {0: 1, **dict(zip(places, sizes_of(indices), strict=True))}
         count = counts.get(self.at(indices, places))
         return count is not None and bool((_private.formula_of(size) - count).is_nonnegative)
 
@@ -231,7 +235,7 @@ def _viewed_index(call: _Call, index: Index) -> Index | None:
         a, b = given.get("dim0", 0), given.get("dim1", 1)
         return _with(_with(index, a, index[b]), b, index[a])
     if name in ("view", "_unsafe_view", "squeeze", "unsqueeze") and given["self"].dtype == result.dtype:
-        before, after = ([*map(_private.formula_of, one.shape)] for one in (given["self"], result))
+        before, after = sizes_of(given["self"]), sizes_of(result)
         if [size for size in before if size != 1] == [size for size in after if size != 1]:
             kept = iter(one for size, one in zip(after, index, strict=True) if size != 1)
             return [sympy.Integer(0) if size == 1 else next(kept) for size in before]
