@@ -11,6 +11,7 @@
 #include "passes/rewrite/attention/attention.h"
 #include "passes/rewrite/autodiff/autodiff.h"
 #include "passes/rewrite/chunk/chunk.h"
+#include "passes/rewrite/chunk/rare_tangents.h"
 #include "passes/rewrite/contractions/contractions.h"
 #include "passes/rewrite/copies/marked_constants.h"
 #include "passes/rewrite/copies/volatile_tensors.h"
@@ -52,6 +53,8 @@ std::vector<Draft> rewrite(const Trace& trace, const CutOptions& options, bool m
   std::vector<Draft> drafts(1);
   Graph graph = checked("lower", lower(trace));
   if (!graph.differentiate.empty()) graph = checked("differentiate", differentiate(graph));
+  for (const std::string& tangent : trace.rare_tangents)
+    graph = checked("tangents", separate_tangent(graph, tangent));
   check_totals(graph);
   if (options.rewrites()) {
     const Device device = device_of(options);
@@ -104,6 +107,22 @@ bool note_saved_outputs(const Plan& plan, const Trace& trace, std::vector<std::s
       names.push_back(output.name);
   }
   return names.size() > before;
+}
+
+// The volatile ones that some node reads.
+std::vector<std::string> outputs_that_may_be_saved(const Graph& graph, const Trace& trace) {
+  const std::vector<ValueId> storage = storage_of_values(graph);
+  std::vector<bool> is_read(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.kind() == OpKind::View) continue;
+    for (const ValueId operand : node.operands) is_read[storage[operand]] = true;
+  }
+  std::vector<std::string> names;
+  for (const NamedValue& output : graph.outputs) {
+    if (is_read[storage[output.value]] && std::ranges::count(trace.volatile_outputs, output.name) > 0)
+      names.push_back(output.name);
+  }
+  return names;
 }
 
 Hardware hardware_of(const CutOptions& options) { return {target_of(options), device_of(options)}; }
@@ -183,10 +202,7 @@ Plan plan_step(const Trace& trace, const CutOptions& options) {
 
 Frontier search_step(const Trace& trace, const CutOptions& options) {
   std::vector<Draft> drafts = rewrite(trace, options, /*memory_counts=*/true);
-  // Some pick may save any of them.
-  if (!trace.volatile_outputs.empty()) {
-    for (Draft& draft : drafts) copy_outputs(draft.graph, trace.volatile_outputs);
-  }
+  for (Draft& draft : drafts) copy_outputs(draft.graph, outputs_that_may_be_saved(draft.graph, trace));
   return search(std::move(drafts), options, ChunkGoal::Peak, trace);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/cuda/aligned_matmul.h"
 #include "runtime/error.h"
@@ -11,6 +12,39 @@ namespace cutline {
 namespace {
 
 bool is_aligned(const Memory& memory) { return reinterpret_cast<uintptr_t>(memory.get()) % 16 == 0; }
+
+void for_each_buffer(const Action& whole, const std::function<void(BufferId)>& visit) {
+  for (std::vector pending{&whole}; !pending.empty();) {
+    const auto& what = pending.back()->what;
+    pending.pop_back();
+    if (const auto* launch = std::get_if<action::Launch>(&what)) {
+      for (const Address& address : launch->arguments) visit(address.buffer);
+    } else if (const auto* matmul = std::get_if<action::Matmul>(&what)) {
+      for (const TensorRef* tensor : {&matmul->lhs, &matmul->rhs, &matmul->result})
+        visit(tensor->address.buffer);
+      if (matmul->bias) visit(matmul->bias->buffer);
+    } else if (const auto* call = std::get_if<action::External>(&what)) {
+      for (const TensorRef& tensor : call->operands) visit(tensor.address.buffer);
+      for (const TensorRef& tensor : call->results) visit(tensor.address.buffer);
+    } else if (const auto* loop = std::get_if<action::Loop>(&what)) {
+      for (const Action& inner : loop->body) pending.push_back(&inner);
+    }
+  }
+}
+
+// For each of backward's actions, the buffers of gradients that no later one touches.
+std::vector<std::vector<BufferId>> gradients_completed(const Program& program) {
+  std::set<BufferId> open;
+  for (const Output& gradient : program.gradients) open.insert(gradient.tensor.address.buffer);
+  open.erase(-1);
+  std::vector<std::vector<BufferId>> completed(program.backward.size());
+  for (size_t i = completed.size(); i-- > 0;) {
+    for_each_buffer(program.backward[i], [&](BufferId buffer) {
+      if (open.erase(buffer) > 0) completed[i].push_back(buffer);
+    });
+  }
+  return completed;
+}
 
 // One run of one pass.
 class Walker {
@@ -52,7 +86,11 @@ class Walker {
   }
 
   PassResult run(Pass pass) {
-    walk(pass == Pass::Forward ? program_.forward : program_.backward);
+    if (pass == Pass::Backward && host_.takes_gradients_early()) {
+      walk_handing_over();
+    } else {
+      walk(pass == Pass::Forward ? program_.forward : program_.backward);
+    }
     if (!program_.checks.empty() && !host_.control()) check_fault(program_.checks, launcher_->read_fault());
     PassResult result{.peak_bytes = peak_bytes_};
     for (const Output& output : pass == Pass::Forward ? program_.outputs : program_.gradients) {
@@ -126,6 +164,16 @@ class Walker {
  private:
   void walk(const std::vector<Action>& actions) {
     for (const Action& it : actions) std::visit(*this, it.what);
+  }
+
+  void walk_handing_over() {
+    const std::vector<std::vector<BufferId>> completed = gradients_completed(program_);
+    for (size_t i = 0; i < completed.size(); ++i) {
+      std::visit(*this, program_.backward[i].what);
+      for (const BufferId buffer : completed[i]) {
+        if (host_.take_gradients(buffer, buffers_[buffer])) (*this)(action::Free{buffer});
+      }
+    }
   }
 
   void hold(BufferId buffer, Memory memory) {

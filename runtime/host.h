@@ -60,6 +60,13 @@ class Host {
 
   virtual void matmul(const MatmulCall& call) = 0;
 
+  // Whether to call take_gradients().
+  virtual bool takes_gradients_early() { return false; }
+
+  // Backward is done with a buffer that holds gradients. If the host says that it has taken them, the buffer
+  // is freed and their results are null.
+  virtual bool take_gradients(BufferId /*buffer*/, const Memory& /*memory*/) { return false; }
+
   // CPU. Calls `body(begin, end)` on ranges that together cover [0, count) once. Ranges shorter than `grain`
   // are not worth a thread. `body` does not throw.
   virtual void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);

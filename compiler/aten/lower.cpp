@@ -51,7 +51,11 @@ class Lowerer {
     scope_.builds_backward = !trace.differentiate.empty();
     graph_.name = trace.name;
     graph_.origins.reserve(trace.calls.size() + trace.updates.size());
-    for (const Call& call : trace.calls) graph_.origins.push_back(origin_of(call));
+    for (const Call& call : trace.calls) {
+      graph_.origins.push_back(origin_of(call));
+      if (const auto known = trace.workspaces.find(call.name); known != trace.workspaces.end())
+        graph_.origins.back().workspace_bytes = known->second;
+    }
   }
 
   Graph run() {
@@ -224,6 +228,8 @@ class Lowerer {
       if (graph_.type(value).shape != graph_.type(input_named(binding.input, "gradients")).shape)
         report_misfit(binding, "gradients");
       graph_.gradients.push_back({binding.input, value, strides_in(trace_.gradient_strides, binding.input)});
+      graph_.gradients.back().taken_early =
+          std::ranges::count(trace_.gradients_taken_early, binding.input) > 0;
     }
     for (const InputBinding& binding : trace_.updates) {
       const Update update{input_named(binding.input, "updates"), value_named(binding.value, "updates")};

@@ -89,6 +89,10 @@ struct Trace {
   std::map<std::string, Strides> output_strides, gradient_strides;
   // What the caller may overwrite between the passes. Files do not hold these either.
   std::vector<std::string> volatile_inputs, volatile_outputs;
+  // Nor these: the inputs whose gradients are taken early, the tangents that seldom come, and the workspaces
+  // of opaque calls.
+  std::vector<std::string> gradients_taken_early, rare_tangents;
+  std::map<std::string, int64_t> workspaces;
 };
 
 // As the file spells them.

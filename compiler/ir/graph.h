@@ -26,6 +26,8 @@ struct Origin {
   std::string scope, source;
   // Stated by the user, or for an opaque op estimated from its name and shapes.
   std::optional<int64_t> flops;
+  // What an opaque op takes while it runs, besides its operands and results.
+  int64_t workspace_bytes = 0;
 };
 
 struct Value {
@@ -75,6 +77,8 @@ struct NamedValue {
   Strides strides;
   // In a legalised loop body: it is added to what the caller's memory holds.
   bool accumulated = false;
+  // Of a gradient: the caller takes it as soon as it is complete, and frees it.
+  bool taken_early = false;
 };
 
 // Forward leaves `value` in the memory of the input `input`. Only one node reads such an input: a copy marked

@@ -116,6 +116,8 @@ class ProgramWriter {
     std::vector<std::vector<BufferId>> born(tasks.size()), dying(tasks.size());
     for (size_t id = 0; id < lifetimes_.size(); ++id) {
       const Lifetime& lifetime = lifetimes_[id];
+      // An external call allocates and frees its own.
+      if (lifetime.use == BufferUse::Workspace && tasks[lifetime.first].kind == TaskKind::External) continue;
       if (lifetime.overwrites != kNone) std::erase(dying[lifetime.first], buffers_[id]);
       if (lifetime.overwrites == kNone && tasks[lifetime.first].kind != TaskKind::External)
         born[lifetime.first].push_back(buffers_[id]);

@@ -41,7 +41,7 @@ std::optional<Candidate> BudgetSearch::candidate_of(Recipe recipe) const {
   const Choice choice = evaluator_.evaluate(recipe);
   const std::optional<Rank> rank = evaluator_.rank(choice);
   if (!rank || (most_saved_ && choice.totals.saved_bytes > *most_saved_)) return std::nullopt;
-  return Candidate{std::move(recipe), choice.totals.*measure_, *rank};
+  return Candidate{std::move(recipe), choice.totals.*measure_, *rank, choice.totals};
 }
 
 void BudgetSearch::offer(Recipe recipe) {

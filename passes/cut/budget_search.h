@@ -19,6 +19,7 @@ struct Candidate {
   // The peak or the saved bytes, whichever the budget limits.
   int64_t size = 0;
   Rank rank;
+  Totals totals;
 };
 
 // Nothing that is evaluated before best_within() depends on the budget.

@@ -47,6 +47,20 @@ std::vector<Choice> Partitioner::frontier() {
   return choices;
 }
 
+std::vector<Candidate> Partitioner::candidates() {
+  if (options_.model == CutModel::Pytorch || !fits(fastest().totals, std::nullopt, options_.saved_bytes))
+    return {};
+  const Hull hull = find_hull(problem_, network_, costs_, kHullSolves);
+  const Series series = saved_bytes_series(problem_, costs_, hull);
+  BudgetSearch search(evaluator_, &Totals::saved_bytes, series, options_.saved_bytes);
+  search.offer({.cut = hull.vertices.front().cut});
+  search.offer({.cut = hull.vertices.back().cut});
+  search.offer_members(series, kPeakMembers);
+  std::vector<Candidate> all = peaks().front();
+  all.insert(all.end(), search.front().begin(), search.front().end());
+  return all;
+}
+
 const Choice& Partitioner::fastest() {
   if (fastest_) return *fastest_;
   if (options_.model == CutModel::Pytorch) return fastest_.emplace(pytorch_choice());

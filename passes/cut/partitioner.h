@@ -28,6 +28,10 @@ class Partitioner {
   // if no cut saves little enough.
   std::vector<Choice> frontier();
 
+  // The candidates that are best for their peak or for what they save, within the options' saved bytes.
+  std::vector<Candidate> candidates();
+  Choice evaluate(const Recipe& recipe) const { return evaluator_.evaluate(recipe); }
+
   // The plan that saves these values, as schedule_saving() takes them.
   Choice saving(const std::vector<ValueId>& values) const;
   // The plan under the options, less their budgets.

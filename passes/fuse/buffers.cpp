@@ -61,7 +61,14 @@ class BufferPlacer {
       callers_[slot] = facts_.is_body;
     };
     for (const SlotId slot : flow_.outputs) keep(slot, BufferUse::Output);
-    for (const SlotId slot : flow_.gradients) keep(slot, BufferUse::Gradient);
+    for (size_t i = 0; i < flow_.gradients.size(); ++i) {
+      const SlotId slot = flow_.gradients[i];
+      if (graph_.gradients[i].taken_early) {
+        use_[slot] = BufferUse::Gradient;
+      } else {
+        keep(slot, BufferUse::Gradient);
+      }
+    }
     for (const SlotId slot : flow_.updates) callers_[slot] = true;
   }
 
@@ -245,6 +252,7 @@ class BufferPlacer {
     if (const RoutineInfo* routine = routine_of(node); routine && !node.results.empty())
       bytes = routine->workspace_bytes(graph_, node, facts_.layouts[node.result()]->strides,
                                        facts_.hardware.target);
+    if (node.is_opaque() && node.origin != kNone) bytes = graph_.origins[node.origin].workspace_bytes;
     if (const auto* loop = node.as<op::Loop>()) {
       bytes = facts_.bodies.at(loop->body.get())->arena.bytes;
       if (loop->tail) bytes = std::max(bytes, facts_.bodies.at(loop->tail.get())->arena.bytes);

@@ -35,6 +35,19 @@ MemoryProfile profile_of(const StepPlan& step) {
   return profile;
 }
 
+std::vector<Lifetime> alive_at(const StepPlan& step, TaskId moment) {
+  std::vector<bool> overwritten(step.lifetimes.size());
+  for (const Lifetime& lifetime : step.lifetimes) {
+    if (lifetime.first == moment && lifetime.overwrites != kNone) overwritten[lifetime.overwrites] = true;
+  }
+  std::vector<Lifetime> alive;
+  for (size_t i = 0; i < step.lifetimes.size(); ++i) {
+    const Lifetime& lifetime = step.lifetimes[i];
+    if (lifetime.first <= moment && moment <= lifetime.last && !overwritten[i]) alive.push_back(lifetime);
+  }
+  return alive;
+}
+
 StepPlanner::StepPlanner(const Graph& graph, const Hardware& hardware)
     : facts_(std::make_unique<GraphFacts>(graph, hardware)) {}
 

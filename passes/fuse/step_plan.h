@@ -72,6 +72,9 @@ struct MemoryProfile {
 
 MemoryProfile profile_of(const StepPlan& step);
 
+// What makes up the task's live bytes.
+std::vector<Lifetime> alive_at(const StepPlan& step, TaskId moment);
+
 struct GraphFacts;
 
 // Plans schedules of one legalised graph. What does not depend on the schedule is worked out once, so that

@@ -65,6 +65,35 @@ std::variant<std::vector<FrontierPoint>, Refusal> Frontier::points() {
   return front;
 }
 
+std::vector<Frontier::Offer> Frontier::offers() {
+  std::vector<Offer> front;
+  const auto covers = [](const Offer& a, const Offer& b) {
+    return a.totals.peak_bytes <= b.totals.peak_bytes && a.totals.saved_bytes <= b.totals.saved_bytes &&
+           a.rank <= b.rank;
+  };
+  for (size_t family = 0; family < families_.size(); ++family) {
+    for (size_t member = 0; member < families_[family].size(); ++member) {
+      Entry& entry = families_[family][member];
+      if (!open(entry)) continue;
+      for (Candidate& one : entry.partitioner->candidates()) {
+        Offer offer{one.totals, with_form(one.rank, entry.form), family, member, std::move(one.recipe)};
+        if (std::ranges::any_of(front, [&](const Offer& old) { return covers(old, offer); })) continue;
+        std::erase_if(front, [&](const Offer& old) { return covers(offer, old); });
+        front.push_back(std::move(offer));
+      }
+      // The search's memory may count towards the caller's budget.
+      entry = {std::move(entry.form), entry.proposal, entry.plain};
+    }
+  }
+  return front;
+}
+
+Plan Frontier::plan_of(const Offer& offer) {
+  Entry& entry = families_.at(offer.family).at(offer.member);
+  ensure(open(*entry.plain) && open(entry), "an offer has no plan");
+  return plan_of(ranked(entry, entry.partitioner->evaluate(offer.recipe)), offer.totals.peak_bytes);
+}
+
 Partitioner* Frontier::open(Entry& entry) const {
   if (entry.is_opened) return entry.partitioner.get();
   if (const std::shared_ptr<const Graph> graph = entry.form.write()) {
@@ -81,10 +110,14 @@ Partitioner* Frontier::open(Entry& entry) const {
   return entry.partitioner.get();
 }
 
+Rank Frontier::with_form(Rank rank, const Form& form) const {
+  rank.broken_marks += form.broken_marks;
+  if (options_.objective == Objective::Flops) rank.flops += form.repeated_flops;
+  return rank;
+}
+
 Frontier::Found Frontier::ranked(Entry& entry, Choice choice) const {
-  Rank rank = entry.partitioner->rank(choice);
-  rank.broken_marks += entry.form.broken_marks;
-  if (options_.objective == Objective::Flops) rank.flops += entry.form.repeated_flops;
+  const Rank rank = with_form(entry.partitioner->rank(choice), entry.form);
   return {&entry, std::move(choice), rank};
 }
 

@@ -26,6 +26,20 @@ class Frontier {
   // peak.
   std::variant<std::vector<FrontierPoint>, Refusal> points();
 
+  // A plan, for a caller that shares memory among several steps.
+  struct Offer {
+    Totals totals;
+    Rank rank;
+    // Where plan_of() finds it.
+    size_t family = 0, member = 0;
+    Recipe recipe;
+  };
+
+  // The plans that nothing beats in peak, saved bytes and rank at once.
+  std::vector<Offer> offers();
+  // Any frontier of the same step and options may have made the offer.
+  Plan plan_of(const Offer& offer);
+
  private:
   struct Entry {
     Form form;
@@ -45,6 +59,7 @@ class Frontier {
   };
 
   Partitioner* open(Entry& entry) const;
+  Rank with_form(Rank rank, const Form& form) const;
   Found ranked(Entry& entry, Choice choice) const;
   std::optional<Found> best_within(std::optional<int64_t> peak);
   Plan plan_of(Found found, std::optional<int64_t> peak) const;

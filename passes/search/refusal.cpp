@@ -51,16 +51,9 @@ std::string_view remedy(const CutOptions& options) {
 std::string about_peak(const CutProblem& problem, const CutOptions& options, const Choice& smallest) {
   const StepPlan& step = smallest.step;
   const TaskId moment = std::ranges::max_element(step.live_bytes) - step.live_bytes.begin();
-  std::vector<bool> overwritten(step.lifetimes.size());
-  for (const Lifetime& lifetime : step.lifetimes) {
-    if (lifetime.first == moment && lifetime.overwrites != kNone) overwritten[lifetime.overwrites] = true;
-  }
   std::vector<Item> items;
-  for (size_t i = 0; i < step.lifetimes.size(); ++i) {
-    const Lifetime& lifetime = step.lifetimes[i];
-    if (lifetime.first <= moment && moment <= lifetime.last && !overwritten[i])
-      items.push_back({lifetime.bytes, lifetime.value, name_of(lifetime.use)});
-  }
+  for (const Lifetime& lifetime : alive_at(step, moment))
+    items.push_back({lifetime.bytes, lifetime.value, name_of(lifetime.use)});
   const Task& task = step.tasks[moment];
   return fmt::format("no plan fits a peak of {}. The smallest peak found is {}{}, at '{}' in {}:{}{}",
                      exactly(*options.peak_memory), exactly(step.peak_bytes),

@@ -10,6 +10,9 @@ class Trace:
     name: str
     volatile_inputs: list[str]
     volatile_outputs: list[str]
+    gradients_taken_early: list[str]
+    rare_tangents: list[str]
+    workspaces: dict[str, int]
     output_strides: dict[str, list[int]]
     gradient_strides: dict[str, list[int]]
     def to_json(self) -> str: ...
@@ -18,7 +21,26 @@ class Trace:
 class CutOptions:
     def set(self, name: str, value: str, /) -> None: ...
 
+class Totals:
+    forward_peak: int
+    held: int
+    backward_peak: int
+    peak_bytes: int
+    saved_bytes: int
+
+class Offer:
+    totals: Totals
+    rank: tuple[int, int, float]
+
+class Search:
+    def __init__(self, trace: Trace, options: CutOptions, /) -> None: ...
+    def offers(self) -> list[Offer]: ...
+    def plan_of(self, offer: Offer, /) -> Plan: ...
+
 class Plan:
+    totals: Totals
+    def operand_strides(self) -> dict[str, list[list[int]]]: ...
+    def alive_at_peak(self) -> list[tuple[int, str, str]]: ...
     def to_json(self) -> str: ...
     def table(self) -> str: ...
     def forward(self) -> list[str]: ...
@@ -27,6 +49,7 @@ class Plan:
 
 def parse_trace(text: str, where: str, /) -> Trace: ...
 def read_trace(path: _Path, /) -> Trace: ...
+def parse_size(text: str, /) -> int: ...
 def knows_op(op: str, /) -> bool: ...
 def has_effect(op: str, /) -> bool: ...
 def is_collective(op: str, /) -> bool: ...
@@ -83,6 +106,12 @@ def load_bundle(path: _Path, /) -> Program: ...
 
 # PyTorch's tensors cross as capsules that hold handles of its C ABI. The receiver owns them.
 _Handles = list[Any]
+# As PassContext has them: `external`, `make_room` and `take_gradients`.
+_Calls = tuple[
+    Callable[[str, _Handles], _Handles],
+    Callable[[int, bool], None] | None,
+    Callable[[list[int], _Handles], bool] | None,
+]
 
 def compile_for_host(plan: Plan, arch: str, /) -> Program: ...
 def compile_backward_for_host(plan: Plan, arch: str, absent: list[str], /) -> tuple[Program, list[int]]: ...
@@ -94,14 +123,14 @@ class TorchStep:
     def __init__(self, program: Program, gpu: int, widened: list[str], /) -> None: ...
     def saved_sources(self) -> list[tuple[int, int]]: ...
     def forward(
-        self, inputs: _Handles, seed: int, stream: int, external: Callable[[str, _Handles], _Handles], /
+        self, inputs: _Handles, seed: int, stream: int, calls: _Calls, /
     ) -> _Handles: ...
     def backward(
         self,
         tensors: _Handles,
         seed: int,
         stream: int,
-        external: Callable[[str, _Handles], _Handles],
+        calls: _Calls,
         retain: bool,
         /,
     ) -> _Handles: ...
@@ -110,7 +139,7 @@ class TorchStep:
         tensors: _Handles,
         seed: int,
         stream: int,
-        external: Callable[[str, _Handles], _Handles],
+        calls: _Calls,
         retain: bool,
         part: TorchStep,
         saved_positions: list[int],

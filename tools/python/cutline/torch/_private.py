@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import re
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import sympy
@@ -484,6 +487,11 @@ def position_of_argument(placeholder: fx.Node) -> int | None:
     return description.idx if isinstance(description, descriptors.PlainAOTInput) else None
 
 
+def position_of_result(description: Any) -> int | None:
+    """Among the results of Dynamo's graph, if it is one of them as it stands."""
+    return description.idx if isinstance(description, descriptors.PlainAOTOutput) else None
+
+
 def is_token(placeholder: fx.Node) -> bool:
     """Whether it only orders backward's effects."""
     return isinstance(description_of(placeholder), descriptors.BackwardTokenAOTInput)
@@ -585,6 +593,22 @@ def current_frame() -> tuple[int, int] | None:
     """Which function Dynamo is compiling, and for the how-manieth time."""
     compile_id: Any = torch._guards.CompileContext.current_compile_id()
     return (compile_id.frame_id, compile_id.frame_compile_id) if compile_id else None
+
+
+def default_recompile_limit() -> int:
+    return int(torch._dynamo.config._config["recompile_limit"].default)  # type: ignore[attr-defined]
+
+
+def traced_function(module: fx.GraphModule) -> str:
+    """The one that Dynamo is compiling into this graph, as in "Block.forward (model.py)"."""
+    context = torch._guards.TracingContext.try_get()
+    code = context.traced_code[0] if context and context.traced_code else None
+    if code and not code.co_flags & inspect.CO_VARARGS:
+        return f"{code.co_qualname} ({Path(code.co_filename).name})"
+    # A decorator's wrapper, and those all look alike.
+    traces = (node.meta.get("stack_trace") or "" for node in module.graph.nodes)
+    found = next(filter(None, (re.search(r'([^/"]+)", line \d+, in forward', one) for one in traces)), None)
+    return f"forward ({found[1]})" if found else "the step"
 
 
 # Export

@@ -30,9 +30,13 @@ def file_of(chosen: StrPath) -> str:
     return os.fspath(chosen).removesuffix(_TF32)
 
 
+def is_present(device: torch.device) -> bool:
+    """Fake tensors may name a card that this machine lacks."""
+    is_nvidia = device.type == "cuda" and not torch.version.hip and torch.cuda.is_available()
+    return device.type == "cpu" or (is_nvidia and (device.index or 0) < torch.cuda.device_count())
+
+
 def _name_of(device: torch.device) -> str:
     if device.type == "cpu":
         return "cpu"
-    # Fake tensors may name a card that this machine lacks.
-    is_nvidia = device.type == "cuda" and not torch.version.hip and torch.cuda.is_available()
-    return str(device) if is_nvidia and (device.index or 0) < torch.cuda.device_count() else "h100"
+    return str(device) if is_present(device) else "h100"

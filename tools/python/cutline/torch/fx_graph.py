@@ -65,6 +65,8 @@ class JointGraph:
     outputs: list[str | None] = field(default_factory=list)
     # For each backward result its key in the document's `gradients`, or None.
     gradients: list[str | None] = field(default_factory=list)
+    # Values that forward gives besides its results, for making a deferred one.
+    kept: dict[fx.Node, str] = field(default_factory=dict)
     marks: dict[fx.Node, str] = field(default_factory=dict)
     # The nodes that forward must run, and those that only backward can.
     forward: set[fx.Node] = field(default_factory=set)

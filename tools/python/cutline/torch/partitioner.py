@@ -22,21 +22,26 @@ from cutline.plan import CutOptions, Plan, parse_options, partition
 
 from . import _private, devices, fx_nodes, inductor
 from .fx_graph import JointGraph, read_joint
+from .job import names
+from .job.budget import Budget
+from .job.fixed import choose_once
+from .job.ledger import ledger_of
+from .job.timeline import Needs
 from .split import Split, check_functional
 
 
 class Partitioner(_private.CustomPartitionerFn):
     """Inductor's `custom_partitioner_fn`, or AOTAutograd's `partition_fn`.
 
-    Takes the cut options, and `report`, the path of an HTML page to write. A budget holds for each compiled
-    graph by itself. `plans` lists the plans made so far, to which a hit in PyTorch's caches adds nothing.
+    Takes the cut options, `memory`, which is the whole job's, and `report`, the path of an HTML page to write.
+    `plans` lists the plans made so far, to which a hit in PyTorch's caches adds nothing.
     """
 
-    def __init__(self, *, report: StrPath | None = None, **options: Unpack[CutOptions]) -> None:
+    def __init__(self, *, memory: float | str | None = None, report: StrPath | None = None, **options: Unpack[CutOptions]) -> None:
         parse_options(options)
         if options.get("rewrite") or options.get("no_rewrite") is False:
             raise UserError("a partitioner chooses among the graph's own values, so it cannot rewrite")
-        self.options = options
+        self.options, self.memory, self._budget = options, memory, Budget.parse(memory)
         self.report = None if report is None else Path(report).absolute()
         self.plans: list[Plan] = []
         self._last_frame: tuple[int, int] | None = None
@@ -57,10 +62,11 @@ class Partitioner(_private.CustomPartitionerFn):
         if fuses:
             inductor.match_extrema_afresh(gm.graph)
         joint, plan = self._plan(gm, num_fwd_outputs, fuses, set(static_lifetime_input_indices or ()))
+        fastest, plan = plan, self._within_memory(joint, plan, _device_of(gm))
         self._record(plan)
         split = Split(gm, joint, plan, num_fwd_outputs)
         if fuses:
-            peak = None if self.options.get("peak_memory") is None else plan.peak_bytes
+            peak = None if self.options.get("peak_memory") is None and plan is fastest else plan.peak_bytes
             inductor.add_fences(split.forward, split.copies_of(plan.stored("forward")), peak)
             inductor.add_fences(split.backward, split.copies_of(plan.stored("backward")), peak)
         return split.forward, split.backward
@@ -69,8 +75,9 @@ class Partitioner(_private.CustomPartitionerFn):
         """The part of PyTorch's cache keys that stands for this partitioner."""
         device = self.options.get("device")
         file = Path(devices.file_of(device)) if device else None
-        # A hit would skip the partitioner, and with it the report. Kernels are still found by their source.
-        salt = secrets.token_hex() if self.report else ""
+        # A hit would skip the partitioner, and with it the report and the look at what the job holds. Kernels
+        # are still found by their source.
+        salt = secrets.token_hex() if self.report or self.memory is not None else ""
         key = (
             _code_digest(),
             sorted((name, str(value)) for name, value in self.options.items()),
@@ -98,16 +105,13 @@ class Partitioner(_private.CustomPartitionerFn):
 
     def __repr__(self) -> str:
         given = {**self.options, **({"report": os.fspath(self.report)} if self.report else {})}
+        given |= {} if self.memory is None else {"memory": self.memory}
         return f"Partitioner({', '.join(f'{name}={value!r}' for name, value in sorted(given.items()))})"
 
     def _plan(
         self, module: fx.GraphModule, num_fwd_outputs: int, fuses: bool, parameters: set[int]
     ) -> tuple[JointGraph, Plan]:
-        options: CutOptions = {**self.options, "rewrite": False}
-        tensors_on = _device_of(module)
-        # Under a target of another kind than the tensors, that target's own device is meant.
-        if options.get("device") or options.get("target") in (None, tensors_on.type):
-            options["device"] = devices.device_option(tensors_on, options.get("device"))
+        options = self._options_on(_device_of(module))
         runs_whole = self._ops_that_run_whole(fuses)
         # Forms of ops that Cutline knows by name but not as they are called here.
         refused: set[object] = set()
@@ -127,6 +131,37 @@ class Partitioner(_private.CustomPartitionerFn):
                 if blamed is None or blamed.target in refused:
                     raise
                 refused.add(blamed.target)
+
+    def _options_on(self, tensors_on: torch.device) -> CutOptions:
+        options: CutOptions = {**self.options, "rewrite": False}
+        # Under a target of another kind than the tensors, that target's own device is meant.
+        if options.get("device") or options.get("target") in (None, tensors_on.type):
+            options["device"] = devices.device_option(tensors_on, options.get("device"))
+        return options
+
+    def _within_memory(self, joint: JointGraph, fastest: Plan, device: torch.device) -> Plan:
+        """The other compiler's graphs are fixed, so the ledger cannot choose anew at each call."""
+        if self.memory is None or not devices.is_present(device):
+            return fastest
+        search = _core.Search(fastest.graph._trace, parse_options(self._options_on(device)))
+
+        @functools.cache
+        def options() -> list[Needs]:
+            own = self.options.get("peak_memory")
+            offers = [one for one in search.offers() if own is None or one.totals.peak_bytes <= fastest.peak_bytes]
+            return [*map(Needs.of_offer, offers)] or [first]
+
+        def plan_of(needs: Needs) -> Plan:
+            return Plan(fastest.graph, search.plan_of(needs.source)) if needs.source else fastest
+
+        first = Needs.of(fastest._plan.totals)
+        weights = names.parameter_bytes(joint)
+        return plan_of(
+            choose_once(
+                ledger_of(device), self._budget, first, options, weights,
+                lambda needs: names.largest_tensors(plan_of(needs), joint, {}),
+            )
+        )
 
     def _ops_that_run_whole(self, fuses: bool) -> Callable[[fx.Node], bool]:
         if self.options.get("model") == "pytorch":

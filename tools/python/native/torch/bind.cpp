@@ -28,15 +28,33 @@ nb::list give(Tensors tensors) {
   return capsules;
 }
 
-template <typename Pass>
-nb::list run_pass(const nb::list& given, uint64_t seed, uintptr_t stream, nb::handle external, Pass pass) {
-  Tensors tensors = take(given);
-  const auto call_back = [external](const std::string& node, Tensors operands) {
-    const nb::gil_scoped_acquire locked;
-    return take(nb::cast<nb::list>(external(node, give(std::move(operands)))));
-  };
+// `calls` holds the context's functions in their order, with None for those that are not set.
+torch::PassContext context_of(uint64_t seed, uintptr_t stream, const nb::tuple& calls) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address.
-  const torch::PassContext context{seed, reinterpret_cast<void*>(stream), call_back};
+  torch::PassContext context{seed, reinterpret_cast<void*>(stream)};
+  context.external = [call = nb::handle(calls[0])](const std::string& node, Tensors operands) {
+    const nb::gil_scoped_acquire locked;
+    return take(nb::cast<nb::list>(call(node, give(std::move(operands)))));
+  };
+  if (const nb::handle call = calls[1]; !call.is_none()) {
+    context.make_room = [call](int64_t bytes, bool lasts) {
+      const nb::gil_scoped_acquire locked;
+      call(bytes, lasts);
+    };
+  }
+  if (const nb::handle call = calls[2]; !call.is_none()) {
+    context.take_gradients = [call](const std::vector<size_t>& places, Tensors gradients) {
+      const nb::gil_scoped_acquire locked;
+      return nb::cast<bool>(call(places, give(std::move(gradients))));
+    };
+  }
+  return context;
+}
+
+template <typename Pass>
+nb::list run_pass(const nb::list& given, uint64_t seed, uintptr_t stream, const nb::tuple& calls, Pass pass) {
+  Tensors tensors = take(given);
+  const torch::PassContext context = context_of(seed, stream, calls);
   try {
     const nb::gil_scoped_release unlocked;
     tensors = pass(std::move(tensors), context);
@@ -115,27 +133,26 @@ void bind_torch(nb::module_& module) {
       .def("saved_sources", &saved_sources)
       .def("forward",
            [](const torch::Step& step, const nb::list& inputs, uint64_t seed, uintptr_t stream,
-              nb::handle external) {
-             return run_pass(inputs, seed, stream, external,
+              const nb::tuple& calls) {
+             return run_pass(inputs, seed, stream, calls,
                              [&](Tensors tensors, const torch::PassContext& context) {
                                return step.forward(std::move(tensors), context);
                              });
            })
       .def("backward_in_part",
            [](const torch::Step& step, const nb::list& given, uint64_t seed, uintptr_t stream,
-              nb::handle external, bool retain, const torch::Step& part,
+              const nb::tuple& calls, bool retain, const torch::Step& part,
               const std::vector<size_t>& saved_positions) {
              return run_pass(
-                 given, seed, stream, external, [&](Tensors tensors, const torch::PassContext& context) {
+                 given, seed, stream, calls, [&](Tensors tensors, const torch::PassContext& context) {
                    return step.backward(std::move(tensors), context, retain, part, saved_positions);
                  });
            })
       .def("backward", [](const torch::Step& step, const nb::list& given, uint64_t seed, uintptr_t stream,
-                          nb::handle external, bool retain) {
-        return run_pass(given, seed, stream, external,
-                        [&](Tensors tensors, const torch::PassContext& context) {
-                          return step.backward(std::move(tensors), context, retain);
-                        });
+                          const nb::tuple& calls, bool retain) {
+        return run_pass(given, seed, stream, calls, [&](Tensors tensors, const torch::PassContext& context) {
+          return step.backward(std::move(tensors), context, retain);
+        });
       });
 }
 

@@ -12,6 +12,17 @@
 namespace cutline::torch {
 namespace {
 
+// Allocators keep smaller ones apart.
+constexpr int64_t kLargeBuffer = 1 << 20;
+
+std::set<BufferId> lasting_buffers(const Program& program) {
+  std::set<BufferId> buffers(program.saved.begin(), program.saved.end());
+  for (const auto* results : {&program.outputs, &program.gradients}) {
+    for (const Output& result : *results) buffers.insert(result.tensor.address.buffer);
+  }
+  return buffers;
+}
+
 std::vector<DType> buffer_dtypes(const Program& program) {
   std::vector<DType> dtypes(program.buffer_bytes.size(), DType::U8);
   const auto note = [&](const TensorRef& tensor) {
@@ -85,9 +96,25 @@ class Step::PassHost final : public Host {
   }
 
   Memory allocate_buffer(BufferId buffer, int64_t bytes) override {
+    if (context_.make_room && bytes >= kLargeBuffer)
+      context_.make_room(bytes, step_.lasting_.contains(buffer));
     Memory memory = memory_of(Tensor::empty(step_.flat_type(buffer), {1}, device_));
     if (device_.type == abi().cpu) advise_huge_pages(memory.get(), bytes);
     return memory;
+  }
+
+  bool takes_gradients_early() override { return bool(context_.take_gradients); }
+
+  bool take_gradients(BufferId buffer, const Memory& memory) override {
+    std::vector<size_t> places;
+    Tensors gradients;
+    for (size_t i = 0; i < step_.program_.gradients.size(); ++i) {
+      const auto& [address, type, strides] = step_.program_.gradients[i].tensor;
+      if (address.buffer != buffer) continue;
+      places.push_back(i);
+      gradients.push_back(tensor_at(Memory(memory, memory.get() + address.offset), type, strides, device_));
+    }
+    return context_.take_gradients(places, std::move(gradients));
   }
 
   void matmul(const MatmulCall& call) override {
@@ -145,6 +172,7 @@ Step::Step(Program program, int gpu, std::vector<DType> widened)
       widened_(std::move(widened)),
       dtypes_(buffer_dtypes(program_)),
       sources_(sources_of_saved(program_)),
+      lasting_(lasting_buffers(program_)),
       mixed_(std::make_unique<MixedMatmuls>()) {
   if (gpu >= 0) control_.emplace(program_, gpu);
 }
@@ -185,6 +213,10 @@ Tensors Step::hand_over(const std::vector<Output>& results, const std::vector<Me
   std::map<std::pair<BufferId, int64_t>, size_t> first_at;
   for (size_t i = 0; i < results.size(); ++i) {
     const auto& [address, type, strides] = results[i].tensor;
+    if (!buffers[i] && type.elements() > 0) {
+      tensors.push_back(Tensor::empty({type.dtype, {0}}, {1}, device_));
+      continue;
+    }
     const Memory start(buffers[i], buffers[i] ? buffers[i].get() + address.offset : nullptr);
     Tensor tensor = tensor_at(start, type, strides, device_);
     if (const auto [first, fresh] = first_at.try_emplace({address.buffer, address.offset}, i);

@@ -6,8 +6,9 @@ native call that runs a whole pass.
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import aliasing, attention, collectives, einsum, fallback, stubs, tangents
+from . import aliasing, attention, collectives, deferral, deferred, einsum, fallback, recompiles, stubs, tangents
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -34,13 +35,16 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The back end that PyTorch finds under the name "cutline"."""
     settings = Settings.from_options(options or {}, mode)
-    compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs)
+    compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs, module)
     einsum.keep_whole(module)
     attention.choose_kernels(module)
     wrapped = _private.trace_and_compile(
         module, example_inputs, dense_tangents=aliasing.has_overlapping_output(module), **compiler.stages()
     )
-    return refusing_forward_mode(aliasing.guarded(compiler.direct or wrapped, module, compiler.updated))
+    step = compiler.direct or wrapped
+    if compiler.may_defer:
+        step = deferred.delivering(step)
+    return refusing_forward_mode(aliasing.guarded(step, module, compiler.updated))
 
 
 def _is_weight(value: object) -> bool:
@@ -51,12 +55,18 @@ def _is_weight(value: object) -> bool:
 
 class Compiler:
     def __init__(
-        self, settings: Settings, obstacle: str | None = None, inputs: Sequence[object] = ()
+        self, settings: Settings, obstacle: str | None = None, inputs: Sequence[object] = (), traced: fx.GraphModule | None = None
     ) -> None:
+        """`traced` is Dynamo's graph, and `inputs` are its inputs."""
         self.settings, self.obstacle = settings, obstacle
         # What may be called in place of AOTAutograd's result.
         self.direct: Callable[..., Any] | None = None
         self.updated: set[int] = set()
+        # Whether its result may give stand-ins for deferred outputs.
+        self.may_defer = False
+        results = _private.tree_leaves(traced.graph.output_node().args) if traced else []
+        self._result_names = [getattr(node, "name", "") for node in results]
+        self._name = _private.traced_function(traced) if traced else "the step"
         # AOTAutograd keeps the compiler, which must not keep the user's tensors.
         self._input_types = [type(one) for one in inputs]
         self._weights = {position for position, one in enumerate(inputs) if _is_weight(one)}
@@ -88,8 +98,10 @@ class Compiler:
             return halves
         collectives.put_off_waits(module)
         parameters = set(more.get("static_lifetime_input_indices") or ())
-        step = CompiledStep(Source(module, num_fwd_outputs, parameters, self._weights), self.settings)
+        step = CompiledStep(self._source(module, num_fwd_outputs, parameters), self.settings)
         self._trained = module, step
+        if step.is_counted:
+            recompiles.allow_one_more()
         return stubs.make(module, num_fwd_outputs, step)
 
     def compile_forward(
@@ -97,12 +109,9 @@ class Compiler:
     ) -> Callable[..., Any]:
         if not self._trained:
             return fallback.forward_of(module, self._may_lack_tangents)
-        if not self.settings.replays:
-            joint, step = self._trained
-            # PyTorch's own kernels need the wrappers, which turn autocast off and check custom ops.
-            code = step.only if step.only and not step.only.calls_pytorch else None
-            if code and (plain := _private.PlainStep.being_compiled(joint, self._input_types)):
-                self.direct = direct_call(code, plain, self._input_types)
+        joint, step = self._trained
+        if not step.needs_wrappers and (plain := _private.PlainStep.being_compiled(joint, self._input_types)):
+            self.direct = direct_call(step, plain, self._input_types)
         return stubs.callable_of(module)
 
     def compile_backward(
@@ -118,8 +127,13 @@ class Compiler:
         if not self._can_compile(module):
             return fallback.forward_of(module)
         collectives.put_off_waits(module)
-        step = CompiledStep(Source(module, len(_private.joint_outputs(module.graph))), self.settings)
+        step = CompiledStep(self._source(module, len(_private.joint_outputs(module.graph)), ()), self.settings)
         return _private.boxed(lambda args: step.infer(args))
+
+    def _source(self, module: fx.GraphModule, num_fwd_outputs: int, parameters: Collection[int]) -> Source:
+        source = Source(module, num_fwd_outputs, parameters, self._weights, self._name, self._result_names)
+        self.may_defer = bool(self._result_names and deferral.find_recipes(source))
+        return dataclasses.replace(source, may_defer=self.may_defer)
 
     def _can_compile(self, module: fx.GraphModule) -> bool:
         obstacle = self.obstacle or find_obstacle(module)

@@ -13,24 +13,23 @@ import torch
 from cutline.torch import _private
 
 from .derivatives import LastBackward, link_to
-from .specialization import Specialization
-from .wiring import gatherer
+from .step import CompiledStep
 
 
-def direct_call(code: Specialization, plain: _private.PlainStep, types: Sequence[type]) -> Callable[..., Any]:
-    unsaved = gatherer(code.unsaved_sources)
+def direct_call(step: CompiledStep, plain: _private.PlainStep, types: Sequence[type]) -> Callable[..., Any]:
     # Dynamo guards on an input's type, and a parameter is a leaf.
-    may_be_inner = [one for one in code.unsaved_sources if not issubclass(types[one], torch.nn.Parameter)]
+    may_be_inner = [place for place, kind in enumerate(types) if not issubclass(kind, torch.nn.Parameter)]
 
     class CutlineStep(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *args: torch.Tensor) -> tuple[Any, ...]:
             ctx.set_materialize_grads(False)
+            outputs, saved, ctx.call = step.run_forward([*args])
             # Autograd holds a leaf anyway, so only the others need a link.
-            ctx.sources = unsaved(args)
-            if may_be_inner and not all(args[position].is_leaf for position in may_be_inner):
+            ctx.sources = ctx.call.code.unsaved_sources(args)
+            inner = [args[place] for place in may_be_inner if not args[place].is_leaf]
+            if inner and any(one is source for one in inner for source in ctx.sources):
                 ctx.sources = [link_to(ctx.sources)]
-            outputs, saved, ctx.call = code.forward([*args])
             ctx.save_for_backward(*saved)
             return tuple(outputs)
 
@@ -40,9 +39,9 @@ def direct_call(code: Specialization, plain: _private.PlainStep, types: Sequence
             saved, tangents = [*ctx.saved_tensors], plain.accept_tangents(given)
             retain = _private.release_saved_tensors(ctx)
             if not torch.is_grad_enabled():
-                return tuple(code.backward(saved, tangents, ctx.call, retain))
+                return tuple(step.run_backward(saved, tangents, ctx.call, retain))
             return LastBackward.apply(
-                lambda: code.backward(saved, tangents, ctx.call, retain), *ctx.sources, *saved, *tangents
+                lambda: step.run_backward(saved, tangents, ctx.call, retain), *ctx.sources, *saved, *tangents
             )
 
     return cast("Callable[..., Any]", CutlineStep.apply)

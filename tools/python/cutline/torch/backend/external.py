@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -81,13 +82,19 @@ class ExternalCall:
 
         self.target: Any = node.target
         self.arguments = fx.node.map_arg((node.args, node.kwargs), prepare)
-        examples = [_example_of(joint, name) for name in operands]
+        examples = [example_of(joint, name) for name in operands]
         self.boundaries = [Boundary(example, device) for example in examples]
-        self.strides = [_strides_wanted(node, example, symbols) for example in examples]
+        self.strides = [strides_wanted(node, example, symbols) for example in examples]
         self.paths = {
             one["name"]: joint.results[one["name"]][1] for one in call.get("results", [call]) if one
         }
         self.operands, self.cpu_values = operands, cpu_values
+        results = [example_of(joint, name) for name in self.paths]
+        self.result_bytes = sum(
+            math.prod(layout_of(one, symbols).shape) * one.itemsize
+            for one in results
+            if isinstance(one, torch.Tensor) and one.layout == torch.strided
+        )
         self.waits = fx_nodes.is_collective(node) and not is_waited_for_later(node)
 
     def __call__(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[torch.Tensor]:
@@ -121,7 +128,7 @@ class ExternalCall:
         return results
 
 
-def _example_of(joint: JointGraph, name: str) -> Any:
+def example_of(joint: JointGraph, name: str) -> Any:
     node, path = joint.results[name]
     value = fx_nodes.value_of(node)
     for key in path:
@@ -129,7 +136,7 @@ def _example_of(joint: JointGraph, name: str) -> Any:
     return value
 
 
-def _strides_wanted(node: fx.Node, example: Any, symbols: Mapping[str, int]) -> list[int] | None:
+def strides_wanted(node: fx.Node, example: Any, symbols: Mapping[str, int]) -> list[int] | None:
     """Cutline chooses the layout of what it computes, so it may not be the one that was traced."""
     name, is_aten = fx_nodes.op_name(node), fx_nodes.is_builtin(node)
     if not isinstance(example, torch.Tensor) or (is_aten and _TAKES_ANY_STRIDES.match(name)):
@@ -141,10 +148,13 @@ def _strides_wanted(node: fx.Node, example: Any, symbols: Mapping[str, int]) -> 
     return strides if is_dense(example, symbols) or (needs_gaps_too and all(strides)) else None
 
 
+def needs_copy(shape: Sequence[int], strides: Sequence[int], wanted: Sequence[int]) -> bool:
+    """A wanted stride of 0 stands for any."""
+    return any(size > 1 and one not in (0, has) for size, has, one in zip(shape, strides, wanted, strict=True))
+
+
 def _laid_out(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
-    """A stride of 0 stands for any."""
-    given = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    if all(size <= 1 or wanted in (0, stride) for size, stride, wanted in given):
+    if not needs_copy(tensor.shape, tensor.stride(), strides):
         return tensor
     if not all(strides):
         return tensor.contiguous()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -14,41 +16,80 @@ from cutline.plan import CutOptions, Plan, partition
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph, read_joint
 
-from . import collectives, einsum, overwrites, refusals
+from . import collectives, einsum, overwrites, refusals, workspaces
+from .deferral import Recipe, defer_outputs
 from .layouts import base_of, is_dense, layout_of
 from .source import Source
 
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
-def plan_joint(source: Source, cut: CutOptions, symbols: Mapping[str, int]) -> tuple[JointGraph, Plan]:
-    module, on_gpu = source.module, cut["target"] == "cuda"
-    # Ops that Cutline knows by name, but not on these types.
-    refused: set[object] = set()
-    while True:
-        with einsum.as_aten(module):
-            joint = read_joint(
-                module,
-                source.num_fwd_outputs,
-                opaque=lambda node: (
-                    _is_left_to_pytorch(node)
-                    or (on_gpu and _is_on_cpu(node))
-                    or (bool(refused) and _form_of(node) in refused)
-                ),
-                stateful_random=False,
-                parameters=source.parameters,
-                symbols=symbols,
-            )
-            collectives.hold_operands(joint)
+class Traced(NamedTuple):
+    joint: JointGraph
+    graph: Graph
+    # The outputs that it leaves out.
+    deferred: Sequence[Recipe] = ()
+
+
+class Planner:
+    """For one set of sizes."""
+
+    def __init__(self, source: Source, cut: CutOptions, symbols: Mapping[str, int]) -> None:
+        self._source, self._cut, self._symbols = source, cut, symbols
+        # Ops that Cutline knows by name, but not on these types.
+        self._refused: set[object] = set()
+        self._copies: dict[str, int] = {}
+
+    def fastest(self) -> tuple[Traced, Plan]:
+        """Within the budgets that the options put on this graph by itself."""
+        with einsum.as_aten(self._source.module):
+            traced, plan = self._partition()
+            self._copies = workspaces.layout_copies(traced.joint, plan, self._symbols)
+            # Only a plan tells the layouts. Small copies are left to the slack, unless the peak is promised.
+            least = 0 if self._cut.get("peak_memory") is not None else plan._plan.totals.peak_bytes // 32
+            return self._partition() if max(self._copies.values(), default=0) > least else (traced, plan)
+
+    def for_tight_budgets(self, deferred: Sequence[Recipe], taken_early: Collection[str]) -> Traced:
+        with einsum.as_aten(self._source.module):
+            traced = self._trace(self._read(), deferred)
+        traced.graph._trace.gradients_taken_early = [*taken_early]
+        return traced
+
+    def _partition(self) -> tuple[Traced, Plan]:
+        while True:
+            joint = self._read()
             try:
-                graph = _graph_of(joint, symbols)
-                _note_volatile_tensors(graph, joint, source)
-                return joint, partition(graph, **cut)
+                traced = self._trace(joint, ())
+                return traced, partition(traced.graph, **self._cut)
             except UserError as error:
                 blamed = joint.nodes.get(error.node or "")
-                if blamed is None or _form_of(blamed) in refused:
+                if blamed is None or _form_of(blamed) in self._refused:
                     raise
-                refused.add(_form_of(blamed))
+                self._refused.add(_form_of(blamed))
+
+    def _read(self) -> JointGraph:
+        source, refused, on_gpu = self._source, self._refused, self._cut["target"] == "cuda"
+        return read_joint(
+            source.module,
+            source.num_fwd_outputs,
+            opaque=lambda node: (
+                _is_left_to_pytorch(node)
+                or (on_gpu and _is_on_cpu(node))
+                or (bool(refused) and _form_of(node) in refused)
+            ),
+            stateful_random=False,
+            parameters=source.parameters,
+            symbols=self._symbols,
+        )
+
+    def _trace(self, joint: JointGraph, deferred: Sequence[Recipe]) -> Traced:
+        collectives.hold_operands(joint)
+        rare_tangents = defer_outputs(joint, deferred)
+        graph = _graph_of(joint, self._symbols)
+        _note_volatile_tensors(graph, joint, self._source)
+        graph._trace.rare_tangents = rare_tangents
+        graph._trace.workspaces = Counter(workspaces.library_workspaces(joint, self._symbols)) + Counter(self._copies)
+        return Traced(joint, graph, deferred)
 
 
 def carrier_of(joint: JointGraph, name: str, symbols: Mapping[str, int]) -> str:
@@ -115,7 +156,7 @@ def _note_volatile_tensors(graph: Graph, joint: JointGraph, source: Source) -> N
     graph._trace.volatile_outputs = [
         name
         for name in joint.document["outputs"]
-        if overwrites.storage_of(example_node(joint, name)) not in saved
+        if name not in joint.kept.values() and overwrites.storage_of(example_node(joint, name)) not in saved
     ]
 
 
@@ -139,7 +180,12 @@ def _graph_of(joint: JointGraph, symbols: Mapping[str, int]) -> Graph:
     for entry in document["inputs"]:
         if entry.get("tangent_of") not in document["outputs"]:
             entry.pop("tangent_of", None)
+    strides = dense_strides(document["outputs"])
+    for node, name in joint.kept.items():
+        document["outputs"].append(name)
+        if is_dense(fx_nodes.value_of(node), symbols):
+            strides[name] = layout_of(fx_nodes.value_of(node), symbols).strides
     graph = Graph.from_json(joint.to_json())
-    graph._trace.output_strides = dense_strides(document["outputs"])
+    graph._trace.output_strides = strides
     graph._trace.gradient_strides = dense_strides(document["gradients"])
     return graph

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from torch import fx
@@ -16,3 +16,8 @@ class Source:
     parameters: Collection[int] = ()
     # Among the inputs of Dynamo's graph, the parameters and the other leaves that get a gradient.
     weights: Collection[int] = ()
+    # The function that Dynamo traced, and what its code calls each result.
+    name: str = "the step"
+    result_names: Sequence[str] = ()
+    # Whether the caller turns stand-ins into deferred tensors.
+    may_defer: bool = False

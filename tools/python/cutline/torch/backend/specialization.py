@@ -1,11 +1,11 @@
-"""A joint graph compiled for one set of sizes."""
+"""A joint graph compiled for one set of sizes, under one plan."""
 
 from __future__ import annotations
 
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,15 +13,19 @@ import torch
 from torch import fx
 
 from cutline import _core
+from cutline.plan import Plan
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import DTYPES
+from cutline.torch.job.ledger import MakeRoom
+from cutline.torch.job.recorder import Ticket
 
 from . import derivatives, faults, tangents
+from .accumulation import Accumulator
 from .cpu_values import CpuValues
 from .cuda_graphs import CudaGraphs
 from .external import ExternalCall
 from .limits import device_of
-from .planning import plan_joint
+from .planning import Traced
 from .settings import Settings
 from .source import Source
 from .wiring import Gatherer, Picker, Wiring, gatherer
@@ -35,11 +39,16 @@ _ALIGNMENT = 16
 class Call:
     """What one forward pass leaves for its backward, besides the saved tensors."""
 
+    code: Specialization
     # One, if the step draws numbers. It lies on the step's device, so that each replay has a new one.
     seed: list[torch.Tensor] = field(default_factory=list)
     # Beside a GPU's step, the values that lie on the CPU, by name.
     on_cpu: dict[str, Any] = field(default_factory=dict)
     is_captured: bool = False
+    # If the ledger counts the call.
+    ticket: Ticket | None = None
+    # Those whose gradients the plan expects to be added in place.
+    weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
 
 
 class _Backward(NamedTuple):
@@ -48,16 +57,17 @@ class _Backward(NamedTuple):
     more: tuple[Any, ...]
     tangents: Gatherer
     gradients: Gatherer
+    # The owner of each gradient that `run` gives.
+    owners: Sequence[str]
 
 
 class Specialization:
-    def __init__(self, source: Source, settings: Settings, symbols: Mapping[str, int]) -> None:
+    def __init__(self, source: Source, settings: Settings, symbols: Mapping[str, int], traced: Traced, plan: Plan) -> None:
         module = source.module
         device = self._device = device_of(module)
         self._gpu = device.index if device.type == "cuda" else -1
         self._source, self._symbols = source, symbols
-        joint, plan = self._joint, _ = plan_joint(source, settings.cut_for(device), symbols)
-        settings.announce(plan)
+        joint = self._joint = traced.joint
         self._arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device)) if self._gpu >= 0 else ""
         program = _core.compile_for_host(plan._plan, self._arch)
         self._native = self._load(program)
@@ -70,6 +80,7 @@ class Specialization:
         self._calls = {
             name: ExternalCall(joint, calls[name], symbols, device, self._cpu_values) for name in external
         }
+        self._workspaces = traced.graph._trace.workspaces
         self.calls_pytorch = bool(self._calls)
 
         wiring = Wiring(module, joint, program, symbols, device)
@@ -77,10 +88,13 @@ class Specialization:
         self._gradient_nodes = results[source.num_fwd_outputs :]
         self._input_names = [one.name for one in wiring.early]
         self._inputs, self._forward_places = gatherer(wiring.inputs()), wiring.forward_places
-        self._outputs = gatherer([*map(wiring.output, results[: source.num_fwd_outputs], joint.outputs)])
+        deferred = {recipe.position: wiring.deferred(recipe) for recipe in traced.deferred}
+        self._outputs = gatherer(
+            [deferred.get(i) or wiring.output(results[i], name) for i, name in enumerate(joint.outputs)]
+        )
         gradients = gatherer([*map(wiring.gradient, self._gradient_nodes, joint.gradients)])
         # By the tangents that are absent.
-        self._backwards = {0: _Backward(self._native.backward, (), gatherer(wiring.tangents()), gradients)}
+        self._backwards = {0: _Backward(self._native.backward, (), gatherer(wiring.tangents()), gradients, [*wiring.gradient_places])}
         self._compiling = threading.Lock()
 
         self._updated = [
@@ -106,16 +120,16 @@ class Specialization:
         self._saved, self.saved_count = gatherer(saved), len(saved)
         self._lasting_saved = [position for position, index in enumerate(saved) if index in self._lasting]
         saved_names = {self._input_names[index] for index in saved if index < first_result}
-        # The positions of the inputs that have a gradient and that backward is not given.
-        self.unsaved_sources = [
+        # Picks the inputs that have a gradient and that backward is not given.
+        self.unsaved_sources = gatherer([
             position
             for position, node in enumerate(fx_nodes.forward_inputs(module))
             if (name := joint.names.get(node)) in joint.gradients and name not in saved_names
-        ]
+        ])
 
-    def forward(self, args: list[Any]) -> tuple[list[Any], list[torch.Tensor], Call]:
+    def forward(self, args: list[Any], make_room: MakeRoom | None = None) -> tuple[list[Any], list[torch.Tensor], Call]:
         """The outputs and the saved tensors. Empties `args`."""
-        call, tensors = Call(), [*self._inputs(args)]
+        call, tensors = Call(self), [*self._inputs(args)]
         args.clear()
         if self._cpu_values:
             self._cpu_values.take_inputs(self._input_names, tensors, call.on_cpu)
@@ -123,12 +137,12 @@ class Specialization:
         if self._graphs and all(tensors[place].data_ptr() % _ALIGNMENT == 0 for place in self._updated):
             call.is_captured = True
             kind = "forward" if self._gradient_nodes else "inference"
-            run = functools.partial(self._forward, call)
+            run = functools.partial(self._forward, call, None)
             results = self._graphs.run(
                 kind, run, [*tensors], kind=kind, lasting=self._lasting, updated=self._updated
             )
         else:
-            results = self._forward(call, [*tensors])
+            results = self._forward(call, make_room, [*tensors])
         call.seed = [results.pop()] if self._is_random else []
         tensors += results
         saved = [*self._saved(tensors)]
@@ -136,7 +150,7 @@ class Specialization:
             self._cpu_values.give_results(self._forward_places, tensors, call.on_cpu)
         return [*self._outputs(tensors)], saved, call
 
-    def backward(self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool) -> list[Any]:
+    def backward(self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool, make_room: MakeRoom | None = None, accumulator: Accumulator | None = None) -> list[Any]:
         """Empties `saved`. A tangent may be None."""
         if derivatives.has_batch(given):
             return derivatives.for_each_example(lambda one: self.backward([*saved], one, call, True), given)
@@ -152,25 +166,38 @@ class Specialization:
         tensors = [*saved, *map(_private.in_memory, code.tangents(given)), *call.seed]
         saved.clear()
 
+        def take(places: list[int], handles: list[Any]) -> bool:
+            assert accumulator
+            return accumulator.take([code.owners[place] for place in places], _private.tensors_of(handles))
+
         def run(tensors: list[Any]) -> list[Any]:
             seed = [tensors.pop()] if self._is_random else []
-            return self._run(code.run, tensors, seed, call, retain, *code.more)
+            hooks = make_room, take if accumulator else None
+            return self._run(code.run, tensors, seed, call, hooks, retain, *code.more)
 
         if self._graphs and call.is_captured:
             key, lasting = (absent, retain), self._lasting_saved
             gradients = self._graphs.run(key, run, tensors, kind="backward", lasting=lasting)
         else:
             gradients = run(tensors)
-        return [*code.gradients(gradients)]
+        results = [*code.gradients(gradients)]
+        if accumulator:
+            added = accumulator.remainders
+            return [added.get(owner or "", one) for owner, one in zip(self._joint.gradients, results, strict=True)]
+        return results
+
+    def prepare_backward(self, absent: int) -> None:
+        if absent not in self._backwards and not tangents.needing_zeros(self._offset_sources, absent):
+            self._backward_without(absent)
 
     @functools.cached_property
     def _offset_sources(self) -> set[int]:
         return tangents.offset_sources(self._source.module, tangents.sources_of(self._source.module))
 
-    def _forward(self, call: Call, tensors: list[Any]) -> list[Any]:
+    def _forward(self, call: Call, make_room: MakeRoom | None, tensors: list[Any]) -> list[Any]:
         """The seed comes last. A graph with no random op leaves the device's generator alone."""
         seed = [torch.empty((), dtype=torch.int64, device=self._device).random_()] if self._is_random else []
-        return self._run(self._native.forward, tensors, seed, call) + seed
+        return self._run(self._native.forward, tensors, seed, call, (make_room, None)) + seed
 
     def _load(self, program: _core.Program) -> _core.TorchStep:
         if self._gpu >= 0:
@@ -197,7 +224,7 @@ class Specialization:
             ]
             more = self._load(program), positions
             code = _Backward(
-                self._native.backward_in_part, more, gatherer(wiring.tangents()), gatherer(gradients)
+                self._native.backward_in_part, more, gatherer(wiring.tangents()), gatherer(gradients), [*wiring.gradient_places]
             )
             return self._backwards.setdefault(absent, code)
 
@@ -207,20 +234,23 @@ class Specialization:
         tensors: list[Any],
         seed: list[torch.Tensor],
         call: Call,
+        hooks: tuple[MakeRoom | None, Callable[[list[int], list[Any]], bool] | None],
         *more: Any,
     ) -> list[torch.Tensor]:
         """Empties `tensors`, so that each is freed as soon as it is dead."""
 
         def call_external(node: str, operands: list[Any]) -> list[Any]:
+            if make_room := hooks[0]:
+                make_room(self._calls[node].result_bytes + self._workspaces.get(node, 0), False)
             return _private.handles_of(self._calls[node](_private.tensors_of(operands), call.on_cpu))
 
-        handles = _private.handles_of(tensors)
+        handles, calls = _private.handles_of(tensors), (call_external, *hooks)
         tensors.clear()
         try:
             if self._gpu < 0:
-                return _private.tensors_of(run(handles, int(seed[0]) if seed else 0, 0, call_external, *more))
+                return _private.tensors_of(run(handles, int(seed[0]) if seed else 0, 0, calls, *more))
             with torch.cuda.device(self._gpu):
                 address, stream = seed[0].data_ptr() if seed else 0, torch.cuda.current_stream().cuda_stream
-                return _private.tensors_of(run(handles, address, stream, call_external, *more))
+                return _private.tensors_of(run(handles, address, stream, calls, *more))
         except MemoryError as error:
             raise torch.OutOfMemoryError(str(error)) from None

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from typing import Any
 
 import torch
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_memory
+from cutline.torch.job.fixed import choose_once
+from cutline.torch.job.ledger import ledger_of
+from cutline.torch.job.timeline import Needs
 
 from . import derivatives, tangents
+from .accumulation import Accumulator, can_add_into
+from .limits import device_of
+from .menu import Family, Menu
 from .settings import Settings
 from .source import Source
-from .specialization import Call, Specialization
+from .specialization import Call
 from .symbols import Symbols
 
 # The sets of sizes whose kernels stay loaded. The kernels of others come back from the disk's cache.
@@ -24,7 +31,6 @@ _SPARE_SLOTS = 16
 class _ForwardRecord(int):
     """What backward must know besides the saved tensors. AOTAutograd carries it across as a saved size."""
 
-    code: Specialization
     call: Call
     # Saved tensors for which there was no slot.
     overflow: list[torch.Tensor]
@@ -36,33 +42,67 @@ class CompiledStep:
     def __init__(self, source: Source, settings: Settings) -> None:
         symbols = self._symbols = Symbols(source.module)
         self._may_lack_tangents = tangents.may_be_absent(source.module)
-        # Planning edits the graph for a moment.
-        one_at_a_time = threading.Lock()
+        self._budget, self._replays = settings.memory, settings.replays
+        ledger = self._ledger = ledger_of(device_of(source.module))
+        ledger.note_tracing()
+        family = self._family = Family(source, settings, threading.RLock())
+        self._fixed: weakref.WeakKeyDictionary[Menu, Needs] = weakref.WeakKeyDictionary()
 
         @functools.lru_cache(_MOST_SPECIALIZATIONS)
-        def specialize(values: tuple[Any, ...]) -> Specialization:
-            sizes = dict(zip(symbols.hints, values, strict=True))
-            with one_at_a_time:
-                return Specialization(source, settings, sizes)
+        def menu_at(values: tuple[Any, ...]) -> tuple[Menu, bool]:
+            menu = Menu(family, dict(zip(symbols.hints, values, strict=True)))
+            return menu, not settings.report and ledger.is_negligible(menu.fastest, settings.memory)
 
-        self._specialize = specialize
-        first = specialize(tuple(symbols.hints.values()))
-        # The code for every call, if no size can change.
-        self.only = None if symbols.hints else first
-        # AOTAutograd wants the same number of saved tensors at all sizes. Spare slots hold an empty one.
-        self._slots = first.saved_count + (first.saved_count // 2 + _SPARE_SLOTS if symbols.hints else 0)
+        self._menu_at = menu_at
+        first, is_negligible = menu_at(tuple(symbols.hints.values()))
+        self.is_counted = not is_negligible
+        code = first.code(first.fastest) if ledger.is_small(first.fastest, settings.memory) else None
+        # PyTorch's own kernels need AOTAutograd's wrappers, which turn autocast off and check custom ops.
+        self.needs_wrappers = bool(symbols.hints) or not code or code.calls_pytorch or settings.replays
+        # AOTAutograd wants the same number of saved tensors under all plans. Spare slots hold an empty one.
+        self._slots = code.saved_count if code else first.most_saved()
+        if symbols.hints or not is_negligible:
+            self._slots += self._slots // 2 + _SPARE_SLOTS
         # With the link to the inputs.
         self.saved_count = self._slots + 1
 
     def infer(self, args: list[Any]) -> list[Any]:
-        return self._specialize(self._symbols.read(args)).forward(args)[0]
+        menu, is_negligible = self._menu_at(self._symbols.read(args))
+        if is_negligible or self._replays:
+            return menu.code(menu.fastest if is_negligible else self._fixed_plan(menu)).forward(args)[0]
+        with self._ledger.inference(menu, self._budget) as (needs, make_room):
+            return menu.code(needs).forward(args, make_room)[0]
+
+    def run_forward(self, args: list[Any]) -> tuple[list[Any], list[torch.Tensor], Call]:
+        """The outputs and the saved tensors."""
+        menu, is_negligible = self._menu_at(self._symbols.read(args))
+        if is_negligible:
+            return menu.code(menu.fastest).forward(args)
+        # A checkpoint runs forward twice, and wants the same tensors saved both times.
+        if self._replays or _private_memory.has_saved_tensor_hooks():
+            return menu.code(self._fixed_plan(menu)).forward(args)
+        weights = {name: args[place] for name, place in menu.weights.items() if can_add_into(args[place])}
+        with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
+            outputs, saved, call = menu.code(ticket.needs).forward(args, make_room)
+        call.ticket = ticket
+        if ticket.needs.source is not menu.fastest.source:
+            call.weights = weights
+        return outputs, saved, call
+
+    def run_backward(self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool) -> list[Any]:
+        if not call.ticket:
+            return call.code.backward(saved, given, call, retain)
+        self._family.absent = tangents.absent_among(given)
+        call.code.prepare_backward(self._family.absent)
+        accumulator = Accumulator(call.weights, retain or derivatives.has_batch(given))
+        with self._ledger.backward(call.ticket, retain, accumulator.unplanned) as make_room:
+            return call.code.backward(saved, given, call, retain, make_room, accumulator or None)
 
     def forward(self, args: list[Any]) -> list[Any]:
         if self._may_lack_tangents:
             _private.keep_absent_tangents()
         record, inputs = _ForwardRecord(), [*args]
-        record.code = code = self._specialize(self._symbols.read(args))
-        outputs, saved, record.call = code.forward(args)
+        outputs, saved, record.call = self.run_forward(args)
         link = derivatives.link_to(inputs, saved)
         record.overflow = saved[self._slots :]
         if len(saved) < self._slots:
@@ -71,10 +111,20 @@ class CompiledStep:
 
     def backward(self, args: list[Any]) -> list[Any]:
         record: _ForwardRecord = args[0]
-        saved, given = args[1 : 1 + min(self._slots, record.code.saved_count)], args[1 + self.saved_count :]
+        count = min(self._slots, record.call.code.saved_count)
+        saved, given = args[1 : 1 + count], args[1 + self.saved_count :]
         args.clear()
         saved += record.overflow
         retain = _private.backward_keeps_graph()
         if not retain:
             record.overflow = []
-        return record.code.backward(saved, given, record.call, retain)
+        return self.run_backward(saved, given, record.call, retain)
+
+    def _fixed_plan(self, menu: Menu) -> Needs:
+        if menu not in self._fixed:
+            # What hooks do with saved tensors is theirs to count, so such a graph may have all the room.
+            weights = menu.weight_bytes if self._replays else None
+            self._fixed[menu] = choose_once(
+                self._ledger, self._budget, menu.fastest, lambda: menu.options(None), weights, menu.largest_tensors
+            )
+        return self._fixed[menu]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from cutline import _core
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import DTYPES, JointGraph
 
+from .deferral import Recipe
+from .deferred import stand_in
 from .external import Boundary, as_tensor
 from .layouts import base_of, layout_of
 from .planning import carrier_of, example_node
@@ -79,6 +82,14 @@ class Wiring:
             return tensor.as_strided(shape, strides, tensor.storage_offset() + offset).detach()
 
         return view
+
+    def deferred(self, recipe: Recipe) -> Picker:
+        kept = gatherer([self.forward_places[self.joint.kept[node]] for node in recipe.ingredients])
+        example, symbols = fx_nodes.value_of(recipe.steps[-1]), self.symbols
+        shape, strides, _ = layout_of(example, symbols)
+        return lambda tensors: stand_in(
+            example, shape, strides, functools.partial(recipe.make, [one.detach() for one in kept(tensors)], symbols)
+        )
 
     def gradient(self, result: Any, owner: str | None) -> Picker:
         if owner is None:

@@ -1,0 +1,137 @@
+"""A joint graph's plans at one set of sizes. Each is compiled when it is first chosen."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from torch import fx
+
+from cutline import _core
+from cutline.plan import Plan, parse_options
+from cutline.torch import _private, fx_nodes
+from cutline.torch.job import names
+from cutline.torch.job.timeline import Needs
+
+from .deferral import find_recipes
+from .limits import device_of
+from .overwrites import storage_of
+from .planning import Planner, Traced
+from .settings import Settings
+from .source import Source
+from .specialization import Specialization
+
+
+@dataclass(eq=False)
+class _Item:
+    traced: Traced
+    offer: _core.Offer | None = None
+    plan: Plan | None = None
+    code: Specialization | None = None
+
+
+@dataclass
+class Family:
+    """What a graph's menus share."""
+
+    source: Source
+    settings: Settings
+    # Planning edits the graph for a moment.
+    lock: threading.RLock
+    # The tangents that its last backward lacked.
+    absent: int = 0
+    identity: object = field(default_factory=object)
+
+
+class Menu:
+    def __init__(self, shared: Family, symbols: Mapping[str, int]) -> None:
+        self._shared, self._symbols, source = shared, symbols, shared.source
+        self._cut = shared.settings.cut_for(device_of(source.module))
+        self._planner = Planner(source, self._cut, symbols)
+        with shared.lock:
+            traced, plan = self._planner.fastest()
+        self.family: Hashable = shared.identity
+        self.name = source.name
+        self._fastest = _Item(traced, plan=plan)
+        self.fastest = Needs.of(plan._plan.totals, -1, self._fastest)
+        self._options: dict[Hashable, list[Needs]] = {}
+
+    @functools.cached_property
+    def weights(self) -> dict[str, int]:
+        """The inputs that get a gradient and that come as the script has them, with their positions."""
+        joint = self._fastest.traced.joint
+        return {
+            name: position
+            for position, node in enumerate(fx_nodes.forward_inputs(self._shared.source.module))
+            if (name := joint.names.get(node)) in joint.document["gradients"]
+            and name not in joint.document.get("updates", ())
+            and _private.position_of_argument(node) is not None
+        }
+
+    @functools.cached_property
+    def weight_bytes(self) -> int:
+        return names.parameter_bytes(self._fastest.traced.joint)
+
+    def most_saved(self) -> int:
+        """A guess at how many tensors any of its plans saves."""
+        document, plan = self._fastest.traced.joint.document, self._plan_of(self._fastest)
+        return len(document["inputs"]) + len(document["outputs"]) + len(plan.saved)
+
+    def options(self, accumulates: Hashable) -> Sequence[Needs]:
+        with self._shared.lock:
+            if accumulates not in self._options:
+                self._options[accumulates] = self._search(cast("Sequence[str] | None", accumulates))
+            return self._options[accumulates]
+
+    def prepare(self, needs: Needs) -> None:
+        self.code(needs)
+
+    def code(self, needs: Needs) -> Specialization:
+        item: _Item = needs.source
+        if item.code:
+            return item.code
+        shared = self._shared
+        with shared.lock:
+            if not item.code:
+                plan = self._plan_of(item)
+                shared.settings.announce(plan, device_of(shared.source.module))
+                item.code = Specialization(shared.source, shared.settings, self._symbols, item.traced, plan)
+                # Now, since the compiler's own memory would come on top of what forward saves.
+                item.code.prepare_backward(shared.absent)
+            return item.code
+
+    def largest_tensors(self, needs: Needs) -> list[tuple[int, str]]:
+        source, item = self._shared.source, needs.source
+        outputs = {}
+        for node, description in _private.joint_outputs(source.module.graph)[: source.num_fwd_outputs]:
+            position = _private.position_of_result(description)
+            if isinstance(node, fx.Node) and position is not None and position < len(source.result_names):
+                outputs[storage_of(node)] = source.result_names[position]
+        return names.largest_tensors(self._plan_of(item), item.traced.joint, outputs)
+
+    def _search(self, taken_early: Sequence[str] | None) -> list[Needs]:
+        """None stands for plans that may neither add gradients in place nor defer an output."""
+        source = self._shared.source
+        recipes = find_recipes(source) if source.may_defer and taken_early is not None else []
+        deferred = [one for one in recipes if one.is_worthwhile(self._symbols, self.fastest.peak)]
+        traced = self._planner.for_tight_budgets(deferred, taken_early or ())
+        offers = self._searcher(traced).offers()
+        if (peak := self._cut.get("peak_memory")) is not None and peak != "none":
+            own = self._plan_of(self._fastest).peak_bytes if peak == "min" else _core.parse_size(str(peak))
+            offers = [offer for offer in offers if offer.totals.peak_bytes <= own]
+        options = [Needs.of_offer(offer)._replace(source=_Item(traced, offer)) for offer in offers]
+        best = min((one.cost for one in options), default=0)
+        return [*options, self.fastest._replace(cost=best - 1)]
+
+    def _searcher(self, traced: Traced) -> _core.Search:
+        """Never kept: it is large, and the budget on a CPU counts it."""
+        return _core.Search(traced.graph._trace, parse_options(self._cut))
+
+    def _plan_of(self, item: _Item) -> Plan:
+        if not item.plan:
+            assert item.offer
+            item.plan = Plan(item.traced.graph, self._searcher(item.traced).plan_of(item.offer))
+        return item.plan

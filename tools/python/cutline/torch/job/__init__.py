@@ -1,0 +1,1 @@
+"""`memory`: one budget for the whole job. docs/memory.md describes the method."""

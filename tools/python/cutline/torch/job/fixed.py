@@ -1,0 +1,50 @@
+"""A plan that must be chosen once and for all, before the job has been seen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cutline.errors import BudgetError
+
+from . import statement
+from .budget import Budget
+from .ledger import Ledger
+from .timeline import Needs, leanest
+
+
+def choose_once(
+    ledger: Ledger,
+    budget: Budget,
+    fastest: Needs,
+    options: Callable[[], Sequence[Needs]],
+    weight_bytes: int | None,
+    describe: Callable[[Needs], list[tuple[int, str]]],
+) -> Needs:
+    """A graph gets the share of the room that its weights are of the job's, or with None all of it."""
+    if ledger.is_small(fastest, budget):
+        return fastest
+    meter, limit = ledger.meter, ledger.limit_of(budget)
+    meter.settle()
+    level = meter.read().level
+    account = statement.account(ledger.device, limit, level)
+    held = account.holdings
+    share = 1 if weight_bytes is None else min(weight_bytes / max(held.weights, 1), 1)
+    # Other graphs' gradients are there before this one's backward ends.
+    base = level + held.state_to_come + int(max(held.trained - held.gradients, 0) * (1 - share))
+    # Nothing keeps the allocator in hand here, and it may hold a quarter more than is in use.
+    room = (limit - base) * 4 // 5
+
+    def fits(needs: Needs) -> bool:
+        return needs.peak + needs.saved * (1 / max(share, 1 / 64) - 1) <= room and not budget.is_min
+
+    if fits(fastest):
+        return fastest
+    if fitting := [*filter(fits, options())]:
+        return min(fitting, key=lambda one: one.cost)
+    needs = leanest(options(), 1 / max(share, 1 / 64) - 1)
+    if base + needs.peak > limit:
+        needs = leanest(options(), 0)
+    if base + needs.peak > limit:
+        least = base + needs.peak * 5 // 4 + meter.slack(needs.peak)
+        raise BudgetError(statement.refusal(account, limit, least, "the graph", describe(needs)))
+    return needs

@@ -1,0 +1,49 @@
+"""A remembered round, as it would go if it went on from the call at hand."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from .rounds import Graph, Round
+from .timeline import Needs
+
+
+class Forecast:
+    def __init__(self, past: Round, taken: Sequence[Needs], graph: Graph, outside: int) -> None:
+        """The calls before it have `taken` their plans, and the job holds `outside` besides what they saved."""
+        self.past, self.timeline, self._taken = past, past.timeline, taken
+        position, graphs = len(taken), past.graphs()
+        self.base = outside - self.timeline.moments[self.timeline.spans[position].first].outside
+        # What has not been seen at these sizes may grow as fast as attention's scores do.
+        self.growth = max(graph.fastest.peak / max(graphs[position].fastest.peak, 1), 1) ** 2
+        self._graph = graph
+        self.graphs = [graph if one is graphs[position] else one for one in graphs]
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        return *(id(one.source) for one in self._taken), *map(id, self.graphs)
+
+    def fastest(self) -> list[Needs]:
+        later = self.graphs[len(self._taken) :]
+        return [*self._taken, *(self._sized(one, one.fastest) for one in later)]
+
+    @functools.cached_property
+    def menus(self) -> list[Sequence[Needs]]:
+        later = [*zip(self.graphs, self.past.keys, strict=True)][len(self._taken) :]
+        return [
+            *([one] for one in self._taken),
+            *([self._sized(graph, one) for one in graph.options(key[1])] for graph, key in later),
+        ]
+
+    def leanest(self) -> list[Needs]:
+        return self.timeline.leanest(self.menus, self.growth)
+
+    def allot(self, ceiling: int) -> list[Needs]:
+        return self.timeline.allot(self.menus, ceiling - self.base, self.growth)
+
+    def top(self, choices: Sequence[Needs]) -> int:
+        return self.base + self.timeline.top(choices, self.growth)
+
+    def _sized(self, graph: Graph, needs: Needs) -> Needs:
+        return needs if graph is self._graph or self.growth == 1 else needs.scaled(self.growth)

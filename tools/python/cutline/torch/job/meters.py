@@ -1,0 +1,210 @@
+"""What the job holds on one device, and how to keep its allocator from holding much more."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import resource
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import torch
+
+from cutline.torch import _private_memory
+
+from .budget import MIB
+
+_PAGE = resource.getpagesize()
+
+
+class Reading(NamedTuple):
+    # In use, and taken from the system. The budget is on the second.
+    level: int
+    reserved: int
+    # The most of each so far. They belong to the user, so nothing here resets them.
+    peak_level: int
+    peak_reserved: int
+    # All that has ever been allocated.
+    churn: int
+
+
+class Meter(Protocol):
+    # How much room code that plans nothing needs, for each byte that it holds at its peak.
+    spread: float
+
+    @property
+    def capacity(self) -> int:
+        """The default budget."""
+
+    def read(self) -> Reading: ...
+
+    def reserved(self) -> int: ...
+
+    def release(self) -> None:
+        """Gives back what the allocator holds unused."""
+
+    def settle(self) -> None:
+        """Makes the level exact."""
+
+    def overhead(self) -> int:
+        """What is reserved and unused, yet of no use to a pass."""
+
+    def slack(self, room: int) -> int:
+        """What to leave of that room for the gaps between tensors."""
+
+    def fill_holes(self) -> list[torch.Tensor]:
+        """Tensors that take up what the allocator holds unused."""
+
+    def set_aside(self, total: int) -> None:
+        """Has the allocator reserve about `total` in all, with its unused part in one piece."""
+
+
+def meter_of(device: torch.device) -> Meter:
+    return CardMeter(device.index) if device.type == "cuda" else HostMeter()
+
+
+class CardMeter:
+    spread = 4 / 3
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._total = torch.cuda.get_device_properties(index).total_memory
+        # The most that has been reserved for small tensors, other streams and CUDA graphs.
+        self._most_apart = 0
+
+    @property
+    def capacity(self) -> int:
+        # An allowance for the context, kernels and NCCL, since what is free depends on other processes.
+        usable = self._total - min(512 * MIB, self._total // 8) - self._total // 64
+        return int(min(usable, self._total * torch.cuda.get_per_process_memory_fraction(self._index)))
+
+    def read(self) -> Reading:
+        stats = torch.cuda.memory_stats_as_nested_dict(self._index)
+        used, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+        return Reading(used["current"], reserved["current"], used["peak"], reserved["peak"], used["allocated"])
+
+    def reserved(self) -> int:
+        return self.read().reserved
+
+    def release(self) -> None:
+        self._pools()
+        torch.cuda.empty_cache()
+
+    def settle(self) -> None:
+        pass
+
+    def overhead(self) -> int:
+        pools = self._pools()
+        return self._most_apart - pools.used_apart + pools.crumbs
+
+    def slack(self, room: int) -> int:
+        return room // 10 + min(room // 10, 24 * MIB)
+
+    def fill_holes(self) -> list[torch.Tensor]:
+        return [self._bytes(size) for size in sorted(self._pools().holes, reverse=True) if size > MIB]
+
+    def set_aside(self, total: int) -> None:
+        """PyTorch's allocator never joins free neighbours that it reserved separately."""
+        pools, tolerance = self._pools(), total // 64
+        lacking = total - pools.main - self._most_apart
+        if lacking < tolerance and pools.free_segments <= 1 and pools.main + pools.apart <= total:
+            return
+        self.release()
+        size = total - self._pools().main - self._most_apart
+        # Where another process has the rest, tensors may still fit one by one.
+        if 32 * MIB <= size < torch.cuda.mem_get_info(self._index)[0]:
+            self._bytes(size - size % (2 * MIB))
+
+    def _bytes(self, size: int) -> torch.Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", self._index))
+
+    def _pools(self) -> _Pools:
+        stream = torch.cuda.current_stream(self._index).cuda_stream
+        main, apart = [], []
+        for segment in _private_memory.allocator_segments(self._index):
+            is_main = segment["stream"] == stream and segment["segment_type"] == "large"
+            (main if is_main and not any(segment["segment_pool_id"]) else apart).append(segment)
+        holes = [[block["size"] for block in one["blocks"] if block["state"] == "inactive"] for one in main]
+        unused = sum(map(sum, holes))
+        # In a roomy segment holes come and go. Elsewhere they stay, and only small tensors fit them.
+        pinned = [sizes for one, sizes in zip(main, holes, strict=True) if one["active_size"]]
+        crumbs = [sum(sizes) for sizes in pinned if sum(sizes) * 8 < unused]
+        pools = _Pools(
+            main=sum(one["total_size"] for one in main),
+            apart=sum(one["total_size"] for one in apart),
+            used_apart=sum(one["allocated_size"] for one in apart),
+            crumbs=sum(crumbs),
+            free_segments=sum(not one["active_size"] for one in main),
+            holes=[size for sizes in holes for size in sizes],
+        )
+        self._most_apart = max(self._most_apart, pools.apart)
+        return pools
+
+
+class _Pools(NamedTuple):
+    """The main one serves the current stream's large tensors."""
+
+    main: int
+    apart: int
+    used_apart: int
+    crumbs: int
+    free_segments: int
+    holes: list[int]
+
+
+class HostMeter:
+    """What malloc holds unused cannot be told from the rest, until it is released."""
+
+    spread = 1.125
+
+    @functools.cached_property
+    def capacity(self) -> int:
+        return min([os.sysconf("SC_PHYS_PAGES") * _PAGE, *cgroup_limits(Path("/"))])
+
+    def read(self) -> Reading:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        level, peak = self.reserved(), usage.ru_maxrss * 1024
+        return Reading(level, level, peak, peak, usage.ru_minflt * _PAGE)
+
+    def reserved(self) -> int:
+        with open("/proc/self/statm", "rb", buffering=0) as file:  # noqa: PTH123 - twice as fast
+            return int(file.read(128).split()[1]) * _PAGE
+
+    def release(self) -> None:
+        if trim := getattr(_libc(), "malloc_trim", None):
+            trim(0)
+
+    settle = release
+
+    def overhead(self) -> int:
+        return 0
+
+    def slack(self, room: int) -> int:
+        return room // 32 + 24 * MIB
+
+    def fill_holes(self) -> list[torch.Tensor]:
+        return []
+
+    def set_aside(self, total: int) -> None:
+        pass
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def cgroup_limits(root: Path) -> list[int]:
+    """Those of the process's own groups and of the groups above them, under cgroup v2 and v1."""
+    mount, listing = root / "sys/fs/cgroup", root / "proc/self/cgroup"
+    files = []
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        if not controllers:
+            files += [mount / one / "memory.max" for one in (group, *group.parents)]
+        elif "memory" in controllers.split(","):
+            files += [mount / "memory" / one / "memory.limit_in_bytes" for one in (group, *group.parents)]
+    texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(text) for text in texts if text.isdigit()]

@@ -1,0 +1,155 @@
+"""The moments of one round of forward and backward passes, and how its graphs share the room."""
+
+from __future__ import annotations
+
+import enum
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cutline import _core
+
+
+class Needs(NamedTuple):
+    """One plan's bytes, inputs apart."""
+
+    # At its peak, outputs included.
+    forward: int
+    saved: int
+    outputs: int
+    # At its peak, with what was saved but without the outputs, which are the script's to keep or drop.
+    backward: int
+    # Less is better.
+    cost: int = 0
+    # What its owner makes the plan from.
+    source: Any = None
+
+    @staticmethod
+    def of(totals: _core.Totals, cost: int = 0, source: Any = None) -> Needs:
+        outputs = max(totals.held - totals.saved_bytes, 0)
+        backward = max(totals.backward_peak - outputs, 0)
+        return Needs(totals.forward_peak, totals.saved_bytes, outputs, backward, cost, source)
+
+    @staticmethod
+    def of_offer(offer: _core.Offer) -> Needs:
+        marks, flops, seconds = offer.rank
+        return Needs.of(offer.totals, (marks << 160) + (flops << 80) + int(seconds * 1e12), offer)
+
+    @property
+    def peak(self) -> int:
+        return max(self.forward, self.backward)
+
+    def scaled(self, factor: float) -> Needs:
+        return Needs._make([*(int(size * factor) for size in self[:4]), *self[4:]])
+
+
+def leanest(options: Sequence[Needs], others: float) -> Needs:
+    """For a graph that runs while that many others like it wait for their backward."""
+    return min(options, key=lambda one: (one.peak + others * one.saved, one.cost))
+
+
+class Kind(enum.Enum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    # Under `retain_graph`, which keeps what was saved and works on a copy.
+    RETAINING = "backward, keeping its graph"
+    EAGER = "eager code"
+
+
+@dataclass(slots=True)
+class Moment:
+    kind: Kind
+    # For eager code, the call whose pass came before it.
+    call: int
+    # What the job held above the round's base, less what graphs had saved.
+    outside: int
+    # How far eager code went above that: exactly, or at most.
+    rise: int = 0
+    is_exact: bool = False
+
+
+@dataclass(slots=True)
+class Span:
+    """The moments from a call's forward pass to the last at which it holds anything."""
+
+    first: int
+    last: int
+    # The plan that it ran with.
+    needs: Needs
+
+
+@dataclass
+class Timeline:
+    # How much room eager code needs for each byte that it holds at its peak.
+    spread: float = 1
+    moments: list[Moment] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+
+    def shares(self, call: int, needs: Needs) -> list[int]:
+        """What the call would hold at each moment of its span."""
+        span = self.spans[call]
+        more_outputs = max(needs.outputs - span.needs.outputs, 0)
+        running = {
+            Kind.FORWARD: needs.forward,
+            Kind.BACKWARD: needs.backward + more_outputs,
+            Kind.RETAINING: needs.backward + more_outputs + needs.saved,
+        }
+        waiting = needs.saved + more_outputs
+        return [
+            running.get(moment.kind, waiting) if moment.call == call else waiting
+            for moment in self.moments[span.first : span.last + 1]
+        ]
+
+    def loads(self, choices: Sequence[Needs], growth: float = 1) -> list[int]:
+        """Above the base, at each moment, if what is outside the graphs is `growth` times as large."""
+        loads = [
+            int(max(one.outside, one.outside * growth) + one.rise * growth * self.spread) for one in self.moments
+        ]
+        for call, needs in enumerate(choices):
+            for index, share in enumerate(self.shares(call, needs), self.spans[call].first):
+                loads[index] += share
+        return loads
+
+    def top(self, choices: Sequence[Needs], growth: float = 1) -> int:
+        """The highest load at which some call holds anything."""
+        return max(self.loads(choices, growth)[: max(span.last for span in self.spans) + 1])
+
+    def top_of_passes(self, choices: Sequence[Needs], growth: float = 1) -> int:
+        loads = zip(self.moments, self.loads(choices, growth), strict=True)
+        return max(load for moment, load in loads if moment.kind is not Kind.EAGER)
+
+    def leanest(self, menus: Sequence[Sequence[Needs]], growth: float = 1) -> list[Needs]:
+        weights = sorted({0, 1, len(menus), 1 << 20})
+        starts = [[leanest(menu, weight) for menu in menus] for weight in weights]
+        return min(starts, key=lambda choices: self.top(choices, growth))
+
+    def allot(self, menus: Sequence[Sequence[Needs]], room: int, growth: float = 1) -> list[Needs]:
+        """From the leanest plans, takes the best gain per byte that still fits, until none does."""
+        choices = self.leanest(menus, growth)
+        loads = self.loads(choices, growth)
+        shares = [self.shares(call, needs) for call, needs in enumerate(choices)]
+
+        def moves(call: int) -> list[tuple[float, int, int, int]]:
+            now = choices[call]
+            return [
+                ((one.cost - now.cost) / max(one.saved - now.saved, 1), -call, place, now.cost)
+                for place, one in enumerate(menus[call])
+                if one.cost < now.cost
+            ]
+
+        # Of equal gains the last call's comes first, since it holds its bytes for the shortest time.
+        pending = sorted(move for call in range(len(menus)) for move in moves(call))
+        while pending:
+            _, minus_call, place, cost_before = heapq.heappop(pending)
+            call, span = -minus_call, self.spans[-minus_call]
+            if choices[call].cost != cost_before:
+                continue
+            wanted, before = self.shares(call, menus[call][place]), loads[span.first : span.last + 1]
+            after = [load + new - old for load, new, old in zip(before, wanted, shares[call], strict=True)]
+            if any(new > max(room, old) for new, old in zip(after, before, strict=True)):
+                continue
+            choices[call], shares[call], loads[span.first : span.last + 1] = menus[call][place], wanted, after
+            for move in moves(call):
+                heapq.heappush(pending, move)
+        return choices
