@@ -1,8 +1,8 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <set>
 
+#include "runtime/allocations.h"
 #include "runtime/cuda/aligned_matmul.h"
 #include "runtime/error.h"
 #include "runtime/kernels.h"
@@ -12,39 +12,6 @@ namespace cutline {
 namespace {
 
 bool is_aligned(const Memory& memory) { return reinterpret_cast<uintptr_t>(memory.get()) % 16 == 0; }
-
-void for_each_buffer(const Action& whole, const std::function<void(BufferId)>& visit) {
-  for (std::vector pending{&whole}; !pending.empty();) {
-    const auto& what = pending.back()->what;
-    pending.pop_back();
-    if (const auto* launch = std::get_if<action::Launch>(&what)) {
-      for (const Address& address : launch->arguments) visit(address.buffer);
-    } else if (const auto* matmul = std::get_if<action::Matmul>(&what)) {
-      for (const TensorRef* tensor : {&matmul->lhs, &matmul->rhs, &matmul->result})
-        visit(tensor->address.buffer);
-      if (matmul->bias) visit(matmul->bias->buffer);
-    } else if (const auto* call = std::get_if<action::External>(&what)) {
-      for (const TensorRef& tensor : call->operands) visit(tensor.address.buffer);
-      for (const TensorRef& tensor : call->results) visit(tensor.address.buffer);
-    } else if (const auto* loop = std::get_if<action::Loop>(&what)) {
-      for (const Action& inner : loop->body) pending.push_back(&inner);
-    }
-  }
-}
-
-// For each of backward's actions, the buffers of gradients that no later one touches.
-std::vector<std::vector<BufferId>> gradients_completed(const Program& program) {
-  std::set<BufferId> open;
-  for (const Output& gradient : program.gradients) open.insert(gradient.tensor.address.buffer);
-  open.erase(-1);
-  std::vector<std::vector<BufferId>> completed(program.backward.size());
-  for (size_t i = completed.size(); i-- > 0;) {
-    for_each_buffer(program.backward[i], [&](BufferId buffer) {
-      if (open.erase(buffer) > 0) completed[i].push_back(buffer);
-    });
-  }
-  return completed;
-}
 
 // One run of one pass.
 class Walker {

@@ -3,10 +3,16 @@
 import contextlib
 import copy
 import itertools
+import os
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
+
+RUN = Path(__file__).parents[2] / "build/gpusim/run"
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +91,11 @@ def profiled():
     live = [0, *itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]")]
     figures["peak"], figures["left"] = max(live), live[-1]
     figures["matmuls"] = sum(event.name() in ("aten::mm", "aten::addmm", "aten::bmm") for event in events)
+
+
+def output_of(*command, dry=False, **environment):
+    """Of a Python process whose GPU is the simulator."""
+    command = [RUN, *["--dry"] * dry, sys.executable, *command]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-3000:]
+    return done.stdout

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from backend_kit import assert_close, compiled, fresh_compiler, leaf  # noqa: F401
-from cutline import UserError
+from cutline import BudgetError, UserError
 from torch import nn
 
 
@@ -282,9 +282,21 @@ def test_an_unused_output_and_an_update_in_place():
 def test_a_failed_allocation_gives_the_allocators_message():
     x = torch.ones(1 << 18, device="cuda")
     # Before 2.13 the C ABI logs the message, unless Python code lies between it and the allocator.
-    message = "Tried to allocate 256" + "|standard error" * (torch.__version__ < "2.13")
-    with pytest.raises(torch.OutOfMemoryError, match=message):
+    message = "Tried to allocate 16" + "|standard error" * (torch.__version__ < "2.13")
+    with pytest.raises(BudgetError, match="does not fit"):
         compiled(lambda x: x[:, None] + x)(x)
+    # As if another process had taken the card, which no plan may depend on.
+    driver, taken = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    torch.cuda.empty_cache()
+    assert (
+        driver.cuMemAlloc_v2(ctypes.byref(taken), ctypes.c_size_t(torch.cuda.mem_get_info()[0] - (1 << 30)))
+        == 0
+    )
+    try:
+        with pytest.raises(BudgetError, match=message):
+            compiled(lambda x: x[:, None] + x)(x[: 1 << 16].clone())
+    finally:
+        driver.cuMemFree_v2(taken)
 
 
 def test_pytorchs_fill_copy_and_add_are_emulated():

@@ -1,15 +1,12 @@
 """The back end under CUDA PyTorch. The simulator must be loaded before PyTorch, so each test is a process."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from backend_kit import output_of
 
 HERE = Path(__file__).parent
-RUN = HERE.parents[1] / "build/gpusim/run"
 
 JOB = """
 import ctypes, sys, torch, transformers
@@ -41,13 +38,6 @@ except torch.OutOfMemoryError:
     torch.cuda.empty_cache()
     print(torch.cuda.mem_get_info()[0] == free, torch.ones(2, device="cuda").tolist())
 """
-
-
-def output_of(*command, dry=False, **environment):
-    command = [RUN, *["--dry"] * dry, sys.executable, *command]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-3000:]
-    return done.stdout
 
 
 def test_on_the_simulator():

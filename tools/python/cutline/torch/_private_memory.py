@@ -19,7 +19,7 @@ def allocator_segments(gpu: int) -> list[dict[str, Any]]:
     """None under an allocator that is not PyTorch's own."""
     if torch.cuda.get_allocator_backend() != "native":
         return []
-    return [one for one in torch.cuda.memory_snapshot() if one["device"] == gpu]
+    return [one for one in torch.cuda.memory_snapshot() if one["device"] == gpu]  # type: ignore[no-untyped-call]
 
 
 def real_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
@@ -58,7 +58,7 @@ def will_accumulate_unobserved(weight: torch.Tensor) -> bool:
     """Whether the backward under way adds to its `.grad`, and shows the term to no hook on that node."""
     node = torch.autograd.graph.get_gradient_edge(weight).node
     try:
-        if not torch._C._will_engine_execute_node(node):  # type: ignore[attr-defined]
+        if not torch._C._will_engine_execute_node(node):
             return False
     except RuntimeError:
         # It refuses to say under `autograd.grad`, which adds to none.
@@ -69,11 +69,13 @@ def will_accumulate_unobserved(weight: torch.Tensor) -> bool:
 
 
 def without_storage(kind: Any, like: torch.Tensor, strides: list[int]) -> Any:
-    return torch.Tensor._make_wrapper_subclass(kind, like.shape, strides, dtype=like.dtype, device=like.device)
+    return torch.Tensor._make_wrapper_subclass(
+        kind, like.shape, strides, dtype=like.dtype, device=like.device
+    )
 
 
 def without_subclass_functions() -> AbstractContextManager[Any]:
-    return torch._C.DisableTorchFunctionSubclass()  # type: ignore[no-any-return]
+    return torch._C.DisableTorchFunctionSubclass()
 
 
 def without_autocast() -> AbstractContextManager[Any]:

@@ -33,11 +33,17 @@ from .split import Split, check_functional
 class Partitioner(_private.CustomPartitionerFn):
     """Inductor's `custom_partitioner_fn`, or AOTAutograd's `partition_fn`.
 
-    Takes the cut options, `memory`, which is the whole job's, and `report`, the path of an HTML page to write.
+    Takes the cut options, `memory` for the whole job, and `report`, the path of an HTML page to write.
     `plans` lists the plans made so far, to which a hit in PyTorch's caches adds nothing.
     """
 
-    def __init__(self, *, memory: float | str | None = None, report: StrPath | None = None, **options: Unpack[CutOptions]) -> None:
+    def __init__(
+        self,
+        *,
+        memory: float | str | None = None,
+        report: StrPath | None = None,
+        **options: Unpack[CutOptions],
+    ) -> None:
         parse_options(options)
         if options.get("rewrite") or options.get("no_rewrite") is False:
             raise UserError("a partitioner chooses among the graph's own values, so it cannot rewrite")
@@ -148,7 +154,9 @@ class Partitioner(_private.CustomPartitionerFn):
         @functools.cache
         def options() -> list[Needs]:
             own = self.options.get("peak_memory")
-            offers = [one for one in search.offers() if own is None or one.totals.peak_bytes <= fastest.peak_bytes]
+            offers = [
+                one for one in search.offers() if own is None or one.totals.peak_bytes <= fastest.peak_bytes
+            ]
             return [*map(Needs.of_offer, offers)] or [first]
 
         def plan_of(needs: Needs) -> Plan:
@@ -158,7 +166,11 @@ class Partitioner(_private.CustomPartitionerFn):
         weights = names.parameter_bytes(joint)
         return plan_of(
             choose_once(
-                ledger_of(device), self._budget, first, options, weights,
+                ledger_of(device),
+                self._budget,
+                first,
+                options,
+                weights,
                 lambda needs: names.largest_tensors(plan_of(needs), joint, {}),
             )
         )

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "runtime/allocations.h"
 #include "runtime/kernel_cache.h"
 #include "tools/python/native/bindings.h"
 #include "tools/python/native/torch/step.h"
@@ -128,6 +129,10 @@ void bind_torch(nb::module_& module) {
   module.def("check_queued_faults", &check_queued_faults);
   module.def("draws_numbers", [](const Plan& plan) { return draws_numbers(plan.graph); });
   module.def("external_calls", &external_calls);
+  module.def("allocations", [](const Program& program, bool backward, bool takes_early) {
+    return allocations_of(program, backward ? Pass::Backward : Pass::Forward, takes_early);
+  });
+  module.def("saved_buffers", [](const Program& program) { return program.saved; });
   nb::class_<torch::Step>(module, "TorchStep")
       .def("__init__", &make_step)
       .def("saved_sources", &saved_sources)

@@ -16,7 +16,18 @@ from torch import fx
 
 from cutline.torch import _private
 
-from . import aliasing, attention, collectives, deferral, deferred, einsum, fallback, recompiles, stubs, tangents
+from . import (
+    aliasing,
+    attention,
+    collectives,
+    deferral,
+    deferred,
+    einsum,
+    fallback,
+    recompiles,
+    stubs,
+    tangents,
+)
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
@@ -55,7 +66,11 @@ def _is_weight(value: object) -> bool:
 
 class Compiler:
     def __init__(
-        self, settings: Settings, obstacle: str | None = None, inputs: Sequence[object] = (), traced: fx.GraphModule | None = None
+        self,
+        settings: Settings,
+        obstacle: str | None = None,
+        inputs: Sequence[object] = (),
+        traced: fx.GraphModule | None = None,
     ) -> None:
         """`traced` is Dynamo's graph, and `inputs` are its inputs."""
         self.settings, self.obstacle = settings, obstacle
@@ -127,7 +142,9 @@ class Compiler:
         if not self._can_compile(module):
             return fallback.forward_of(module)
         collectives.put_off_waits(module)
-        step = CompiledStep(self._source(module, len(_private.joint_outputs(module.graph)), ()), self.settings)
+        step = CompiledStep(
+            self._source(module, len(_private.joint_outputs(module.graph)), ()), self.settings
+        )
         return _private.boxed(lambda args: step.infer(args))
 
     def _source(self, module: fx.GraphModule, num_fwd_outputs: int, parameters: Collection[int]) -> Source:

@@ -10,8 +10,12 @@ import torch
 from cutline.torch import _private_memory
 
 
+def _is_plain_leaf(weight: Any) -> bool:
+    return type(weight) in (torch.nn.Parameter, torch.Tensor) and weight.is_leaf
+
+
 def can_add_into(weight: Any) -> bool:
-    if type(weight) not in (torch.nn.Parameter, torch.Tensor) or not weight.is_leaf:
+    if not _is_plain_leaf(weight):
         return False
     total = weight.grad
     return (
@@ -23,10 +27,25 @@ def can_add_into(weight: Any) -> bool:
     )
 
 
+def homes_for(weights: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """Memory for gradients that later passes will add to.
+
+    Allocated as backward goes, they would lie scattered, and leave those passes no room in one piece.
+    """
+    return {
+        name: torch.empty_like(weight)
+        for name, weight in weights.items()
+        if _is_plain_leaf(weight) and weight.grad is None
+    }
+
+
 class Accumulator:
     """Serves one backward pass. Autograd still visits each weight afterwards, as DDP needs."""
 
-    def __init__(self, weights: Mapping[str, torch.Tensor], retain: bool) -> None:
+    def __init__(
+        self, weights: Mapping[str, torch.Tensor], homes: dict[str, torch.Tensor], retain: bool
+    ) -> None:
+        self._homes = homes
         # A pass that keeps its graph may be building another, and anomaly mode looks at what it returns.
         is_plain = not retain and not torch.is_anomaly_enabled()
         self._weights = {
@@ -37,22 +56,24 @@ class Accumulator:
         self.unplanned = sum(
             weight.nbytes
             for name, weight in weights.items()
-            if name not in self._weights and weight.grad is not None
+            if name not in self._weights and name not in homes and weight.grad is not None
         )
-        # What to give autograd in place of each gradient that has been added.
+        # What to give autograd in place of each gradient that has been taken.
         self.remainders: dict[str, torch.Tensor | None] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._weights)
+        return bool(self._weights or self._homes)
 
     def take(self, names: Sequence[str], gradients: Sequence[torch.Tensor]) -> bool:
-        if not all(name in self._weights for name in names):
+        if not all(name in self._weights or name in self._homes for name in names):
             return False
         for name, gradient in zip(names, gradients, strict=True):
-            weight = self._weights[name]
-            assert weight.grad is not None
-            weight.grad.add_(gradient)
-            self.remainders[name] = _nothing_for(weight)
+            home, weight = self._homes.pop(name, None), self._weights.get(name)
+            if weight is not None and weight.grad is not None:
+                weight.grad.add_(gradient)
+                self.remainders[name] = _nothing_for(weight)
+            else:
+                self.remainders[name] = gradient if home is None else home.copy_(gradient)
         return True
 
 

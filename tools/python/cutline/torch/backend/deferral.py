@@ -42,7 +42,9 @@ class Recipe:
         for node in self.steps:
             args, kwargs = fx.map_arg(
                 (node.args, node.kwargs),
-                lambda one: values.pop(one) if one in values else _private.hint(fx_nodes.value_of(one), symbols),
+                lambda one: (
+                    values.pop(one) if one in values else _private.hint(fx_nodes.value_of(one), symbols)
+                ),
             )
             target: Any = node.target
             values[node] = target(*args, **kwargs)
@@ -90,7 +92,7 @@ def defer_outputs(joint: JointGraph, recipes: Sequence[Recipe]) -> list[str]:
                 copy = {"name": f"{name}.kept", "op": "clone", "args": [f"%{name}"]}
                 document["nodes"].insert(place + 1, copy)
                 name = f"{name}.kept"
-                joint.nodes[name] = recipe.steps[-1]
+                joint.nodes[name] = joint.nodes[matmul]
             joint.kept[node] = name
     return [entry["name"] for entry in document["inputs"] if entry.get("tangent_of", "") in names]
 

@@ -85,7 +85,7 @@ class DeferredTensor(torch.Tensor):
     """Whatever needs its elements gets an ordinary tensor in its place, the same one each time."""
 
     _make: Maker | None
-    _values: torch.Tensor | None = None
+    _made: torch.Tensor | None = None
     _tracked: torch.Tensor | None = None
 
     def __new__(cls, like: torch.Tensor, strides: list[int], make: Maker) -> DeferredTensor:
@@ -98,7 +98,9 @@ class DeferredTensor(torch.Tensor):
 
     @classmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __torch_function__(cls, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
         if function in _NEED_NO_ELEMENTS and isinstance(args[0], cls) and args[0]._tracked is None:
             with _private_memory.without_subclass_functions():
                 return function(*args, **(kwargs or {}))
@@ -107,21 +109,27 @@ class DeferredTensor(torch.Tensor):
 
     @classmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __torch_dispatch__(cls, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        cls, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
         """For callers in C++, above which autograd has done its work."""
         args, kwargs = _swapped((args, kwargs or {}), cls._elements)
         return function(*args, **kwargs)
 
     def _elements(self) -> torch.Tensor:
-        if self._values is None:
+        if self._made is None:
             assert self._make
             with torch.inference_mode(False), torch.no_grad(), _private_memory.without_autocast():
-                self._values, self._make = self._make(), None
-        return self._values
+                self._made, self._make = self._make(), None
+        return self._made
 
     def _with_history(self) -> torch.Tensor:
         if self._tracked is None:
-            with torch.inference_mode(False), torch.enable_grad(), _private_memory.without_subclass_functions():
+            with (
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                _private_memory.without_subclass_functions(),
+            ):
                 self._tracked = _Becomes.apply(self, lambda: self._elements().detach())
         return self._tracked
 

@@ -150,7 +150,9 @@ def strides_wanted(node: fx.Node, example: Any, symbols: Mapping[str, int]) -> l
 
 def needs_copy(shape: Sequence[int], strides: Sequence[int], wanted: Sequence[int]) -> bool:
     """A wanted stride of 0 stands for any."""
-    return any(size > 1 and one not in (0, has) for size, has, one in zip(shape, strides, wanted, strict=True))
+    return any(
+        size > 1 and one not in (0, has) for size, has, one in zip(shape, strides, wanted, strict=True)
+    )
 
 
 def _laid_out(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:

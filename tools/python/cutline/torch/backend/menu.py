@@ -14,6 +14,7 @@ from cutline import _core
 from cutline.plan import Plan, parse_options
 from cutline.torch import _private, fx_nodes
 from cutline.torch.job import names
+from cutline.torch.job.holes import Event
 from cutline.torch.job.timeline import Needs
 
 from .deferral import find_recipes
@@ -31,6 +32,7 @@ class _Item:
     offer: _core.Offer | None = None
     plan: Plan | None = None
     code: Specialization | None = None
+    is_announced: bool = False
 
 
 @dataclass
@@ -66,7 +68,7 @@ class Menu:
         return {
             name: position
             for position, node in enumerate(fx_nodes.forward_inputs(self._shared.source.module))
-            if (name := joint.names.get(node)) in joint.document["gradients"]
+            if (name := joint.names.get(node, "")) in joint.document["gradients"]
             and name not in joint.document.get("updates", ())
             and _private.position_of_argument(node) is not None
         }
@@ -86,22 +88,22 @@ class Menu:
                 self._options[accumulates] = self._search(cast("Sequence[str] | None", accumulates))
             return self._options[accumulates]
 
-    def prepare(self, needs: Needs) -> None:
-        self.code(needs)
-
-    def code(self, needs: Needs) -> Specialization:
+    def prepare(self, needs: Needs) -> Specialization:
+        """For a plan that is to run."""
         item: _Item = needs.source
-        if item.code:
+        if item.code and item.is_announced:
             return item.code
-        shared = self._shared
-        with shared.lock:
-            if not item.code:
-                plan = self._plan_of(item)
-                shared.settings.announce(plan, device_of(shared.source.module))
-                item.code = Specialization(shared.source, shared.settings, self._symbols, item.traced, plan)
-                # Now, since the compiler's own memory would come on top of what forward saves.
-                item.code.prepare_backward(shared.absent)
-            return item.code
+        with self._shared.lock:
+            if not item.is_announced:
+                self._shared.settings.announce(self._plan_of(item), device_of(self._shared.source.module))
+                item.is_announced = True
+            return self._compiled(item)
+
+    def allocations(self, needs: Needs, accumulates: Hashable, keeps_outputs: bool) -> list[Event]:
+        with self._shared.lock:
+            return self._compiled(needs.source).allocations(
+                self._shared.absent, bool(accumulates), keeps_outputs
+            )
 
     def largest_tensors(self, needs: Needs) -> list[tuple[int, str]]:
         source, item = self._shared.source, needs.source
@@ -125,6 +127,16 @@ class Menu:
         options = [Needs.of_offer(offer)._replace(source=_Item(traced, offer)) for offer in offers]
         best = min((one.cost for one in options), default=0)
         return [*options, self.fastest._replace(cost=best - 1)]
+
+    def _compiled(self, item: _Item) -> Specialization:
+        shared = self._shared
+        if not item.code:
+            item.code = Specialization(
+                shared.source, shared.settings, self._symbols, item.traced, self._plan_of(item)
+            )
+            # Now, since the compiler's own memory would come on top of what forward saves.
+            item.code.prepare_backward(shared.absent)
+        return item.code
 
     def _searcher(self, traced: Traced) -> _core.Search:
         """Never kept: it is large, and the budget on a CPU counts it."""

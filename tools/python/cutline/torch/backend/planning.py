@@ -88,7 +88,9 @@ class Planner:
         graph = _graph_of(joint, self._symbols)
         _note_volatile_tensors(graph, joint, self._source)
         graph._trace.rare_tangents = rare_tangents
-        graph._trace.workspaces = Counter(workspaces.library_workspaces(joint, self._symbols)) + Counter(self._copies)
+        graph._trace.workspaces = Counter(workspaces.library_workspaces(joint, self._symbols)) + Counter(
+            self._copies
+        )
         return Traced(joint, graph, deferred)
 
 

@@ -1,6 +1,6 @@
 """Dynamo compiles a function eight times at most, and then runs it eagerly, where no budget holds.
 
-Blocks that are compiled one by one share a function, and with a key-value cache each needs a graph of its own.
+Blocks that are compiled one by one share a function, and a key-value cache gives each a graph of its own.
 """
 
 from __future__ import annotations

@@ -16,7 +16,8 @@ from cutline import _core
 from cutline.plan import Plan
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import DTYPES
-from cutline.torch.job.ledger import MakeRoom
+from cutline.torch.job.holes import Event
+from cutline.torch.job.keeper import MakeRoom
 from cutline.torch.job.recorder import Ticket
 
 from . import derivatives, faults, tangents
@@ -49,6 +50,7 @@ class Call:
     ticket: Ticket | None = None
     # Those whose gradients the plan expects to be added in place.
     weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    homes: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
 class _Backward(NamedTuple):
@@ -59,10 +61,14 @@ class _Backward(NamedTuple):
     gradients: Gatherer
     # The owner of each gradient that `run` gives.
     owners: Sequence[str]
+    # By whether gradients are taken early. Its tensors go by forward's names for them.
+    allocations: dict[bool, list[Event]]
 
 
 class Specialization:
-    def __init__(self, source: Source, settings: Settings, symbols: Mapping[str, int], traced: Traced, plan: Plan) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, symbols: Mapping[str, int], traced: Traced, plan: Plan
+    ) -> None:
         module = source.module
         device = self._device = device_of(module)
         self._gpu = device.index if device.type == "cuda" else -1
@@ -71,6 +77,8 @@ class Specialization:
         self._arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device)) if self._gpu >= 0 else ""
         program = _core.compile_for_host(plan._plan, self._arch)
         self._native = self._load(program)
+        self._saved_buffers = _core.saved_buffers(program)
+        self._forward_allocations = _core.allocations(program, False, False) if self._gpu >= 0 else []
         self._plan = plan._plan
         self._is_random = _core.draws_numbers(plan._plan)
 
@@ -94,7 +102,16 @@ class Specialization:
         )
         gradients = gatherer([*map(wiring.gradient, self._gradient_nodes, joint.gradients)])
         # By the tangents that are absent.
-        self._backwards = {0: _Backward(self._native.backward, (), gatherer(wiring.tangents()), gradients, [*wiring.gradient_places])}
+        self._backwards = {
+            0: _Backward(
+                self._native.backward,
+                (),
+                gatherer(wiring.tangents()),
+                gradients,
+                [*wiring.gradient_places],
+                self._allocations(program, range(len(self._saved_buffers))),
+            )
+        }
         self._compiling = threading.Lock()
 
         self._updated = [
@@ -121,13 +138,17 @@ class Specialization:
         self._lasting_saved = [position for position, index in enumerate(saved) if index in self._lasting]
         saved_names = {self._input_names[index] for index in saved if index < first_result}
         # Picks the inputs that have a gradient and that backward is not given.
-        self.unsaved_sources = gatherer([
-            position
-            for position, node in enumerate(fx_nodes.forward_inputs(module))
-            if (name := joint.names.get(node)) in joint.gradients and name not in saved_names
-        ])
+        self.unsaved_sources = gatherer(
+            [
+                position
+                for position, node in enumerate(fx_nodes.forward_inputs(module))
+                if (name := joint.names.get(node)) in joint.gradients and name not in saved_names
+            ]
+        )
 
-    def forward(self, args: list[Any], make_room: MakeRoom | None = None) -> tuple[list[Any], list[torch.Tensor], Call]:
+    def forward(
+        self, args: list[Any], make_room: MakeRoom | None = None
+    ) -> tuple[list[Any], list[torch.Tensor], Call]:
         """The outputs and the saved tensors. Empties `args`."""
         call, tensors = Call(self), [*self._inputs(args)]
         args.clear()
@@ -150,7 +171,15 @@ class Specialization:
             self._cpu_values.give_results(self._forward_places, tensors, call.on_cpu)
         return [*self._outputs(tensors)], saved, call
 
-    def backward(self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool, make_room: MakeRoom | None = None, accumulator: Accumulator | None = None) -> list[Any]:
+    def backward(
+        self,
+        saved: list[torch.Tensor],
+        given: list[Any],
+        call: Call,
+        retain: bool,
+        make_room: MakeRoom | None = None,
+        accumulator: Accumulator | None = None,
+    ) -> list[Any]:
         """Empties `saved`. A tangent may be None."""
         if derivatives.has_batch(given):
             return derivatives.for_each_example(lambda one: self.backward([*saved], one, call, True), given)
@@ -181,10 +210,35 @@ class Specialization:
         else:
             gradients = run(tensors)
         results = [*code.gradients(gradients)]
-        if accumulator:
+        if accumulator is not None:
             added = accumulator.remainders
-            return [added.get(owner or "", one) for owner, one in zip(self._joint.gradients, results, strict=True)]
+            return [
+                added.get(owner or "", one) for owner, one in zip(self._joint.gradients, results, strict=True)
+            ]
         return results
+
+    def allocations(self, absent: int, takes_early: bool, keeps_outputs: bool) -> list[Event]:
+        """Those of a forward pass and its backward, on a GPU."""
+        alive = {buffer for buffer, size in dict(self._forward_allocations).items() if size}
+        dropped = [] if keeps_outputs else [(buffer, 0) for buffer in alive - {*self._saved_buffers}]
+        backward = self._backwards.get(absent, self._backwards[0])
+        return [*self._forward_allocations, *dropped, *backward.allocations[takes_early]]
+
+    def _allocations(self, program: _core.Program, positions: Sequence[int]) -> dict[bool, list[Event]]:
+        """`positions` are those of its saved tensors among forward's."""
+        if self._gpu < 0:
+            return {}
+        names = dict(
+            zip(_core.saved_buffers(program), (self._saved_buffers[i] for i in positions), strict=True)
+        )
+        unread: list[Event] = [(buffer, 0) for buffer in {*self._saved_buffers} - {*names.values()}]
+        return {
+            early: [
+                *unread,
+                *((names.get(one, ~one), size) for one, size in _core.allocations(program, True, early)),
+            ]
+            for early in (False, True)
+        }
 
     def prepare_backward(self, absent: int) -> None:
         if absent not in self._backwards and not tangents.needing_zeros(self._offset_sources, absent):
@@ -224,7 +278,12 @@ class Specialization:
             ]
             more = self._load(program), positions
             code = _Backward(
-                self._native.backward_in_part, more, gatherer(wiring.tangents()), gatherer(gradients), [*wiring.gradient_places]
+                self._native.backward_in_part,
+                more,
+                gatherer(wiring.tangents()),
+                gatherer(gradients),
+                [*wiring.gradient_places],
+                self._allocations(program, positions),
             )
             return self._backwards.setdefault(absent, code)
 

@@ -15,7 +15,7 @@ from cutline.torch.job.ledger import ledger_of
 from cutline.torch.job.timeline import Needs
 
 from . import derivatives, tangents
-from .accumulation import Accumulator, can_add_into
+from .accumulation import Accumulator, can_add_into, homes_for
 from .limits import device_of
 from .menu import Family, Menu
 from .settings import Settings
@@ -46,6 +46,7 @@ class CompiledStep:
         ledger = self._ledger = ledger_of(device_of(source.module))
         ledger.note_tracing()
         family = self._family = Family(source, settings, threading.RLock())
+        self._wants_homes = False
         self._fixed: weakref.WeakKeyDictionary[Menu, Needs] = weakref.WeakKeyDictionary()
 
         @functools.lru_cache(_MOST_SPECIALIZATIONS)
@@ -56,7 +57,7 @@ class CompiledStep:
         self._menu_at = menu_at
         first, is_negligible = menu_at(tuple(symbols.hints.values()))
         self.is_counted = not is_negligible
-        code = first.code(first.fastest) if ledger.is_small(first.fastest, settings.memory) else None
+        code = first.prepare(first.fastest) if ledger.is_small(first.fastest, settings.memory) else None
         # PyTorch's own kernels need AOTAutograd's wrappers, which turn autocast off and check custom ops.
         self.needs_wrappers = bool(symbols.hints) or not code or code.calls_pytorch or settings.replays
         # AOTAutograd wants the same number of saved tensors under all plans. Spare slots hold an empty one.
@@ -69,33 +70,48 @@ class CompiledStep:
     def infer(self, args: list[Any]) -> list[Any]:
         menu, is_negligible = self._menu_at(self._symbols.read(args))
         if is_negligible or self._replays:
-            return menu.code(menu.fastest if is_negligible else self._fixed_plan(menu)).forward(args)[0]
+            return menu.prepare(menu.fastest if is_negligible else self._fixed_plan(menu)).forward(args)[0]
         with self._ledger.inference(menu, self._budget) as (needs, make_room):
-            return menu.code(needs).forward(args, make_room)[0]
+            return menu.prepare(needs).forward(args, make_room)[0]
 
     def run_forward(self, args: list[Any]) -> tuple[list[Any], list[torch.Tensor], Call]:
         """The outputs and the saved tensors."""
         menu, is_negligible = self._menu_at(self._symbols.read(args))
         if is_negligible:
-            return menu.code(menu.fastest).forward(args)
+            return menu.prepare(menu.fastest).forward(args)
         # A checkpoint runs forward twice, and wants the same tensors saved both times.
         if self._replays or _private_memory.has_saved_tensor_hooks():
-            return menu.code(self._fixed_plan(menu)).forward(args)
-        weights = {name: args[place] for name, place in menu.weights.items() if can_add_into(args[place])}
+            return menu.prepare(self._fixed_plan(menu)).forward(args)
+        weights, homes = self._gradients_in_place({name: args[place] for name, place in menu.weights.items()})
         with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
-            outputs, saved, call = menu.code(ticket.needs).forward(args, make_room)
+            outputs, saved, call = menu.prepare(ticket.needs).forward(args, make_room)
         call.ticket = ticket
-        if ticket.needs.source is not menu.fastest.source:
-            call.weights = weights
+        if ticket.is_tight:
+            call.weights, call.homes = weights, homes
+            self._wants_homes |= len(weights) > len(homes) and self._ledger.device.type == "cuda"
         return outputs, saved, call
 
-    def run_backward(self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool) -> list[Any]:
+    def _gradients_in_place(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+        """The weights whose gradients have a place already, and the places that are new."""
+        homes = {}
+        if self._wants_homes and not any(map(can_add_into, inputs.values())):
+            # Until a pass is seen to add to them again.
+            homes, self._wants_homes = homes_for(inputs), False
+        return {name: one for name, one in inputs.items() if name in homes or can_add_into(one)}, homes
+
+    def run_backward(
+        self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool
+    ) -> list[Any]:
         if not call.ticket:
             return call.code.backward(saved, given, call, retain)
         self._family.absent = tangents.absent_among(given)
-        call.code.prepare_backward(self._family.absent)
-        accumulator = Accumulator(call.weights, retain or derivatives.has_batch(given))
-        with self._ledger.backward(call.ticket, retain, accumulator.unplanned) as make_room:
+        homes, call.homes = call.homes, {}
+        accumulator = Accumulator(call.weights, homes, retain or derivatives.has_batch(given))
+        unplanned = (
+            0 if call.ticket.needs.source is call.ticket.graph.fastest.source else accumulator.unplanned
+        )
+        ends_model = all(one is None or one.numel() <= 1 for one in given)
+        with self._ledger.backward(call.ticket, retain, unplanned, ends_model) as make_room:
             return call.code.backward(saved, given, call, retain, make_room, accumulator or None)
 
     def forward(self, args: list[Any]) -> list[Any]:
@@ -125,6 +141,11 @@ class CompiledStep:
             # What hooks do with saved tensors is theirs to count, so such a graph may have all the room.
             weights = menu.weight_bytes if self._replays else None
             self._fixed[menu] = choose_once(
-                self._ledger, self._budget, menu.fastest, lambda: menu.options(None), weights, menu.largest_tensors
+                self._ledger,
+                self._budget,
+                menu.fastest,
+                lambda: menu.options(None),
+                weights,
+                menu.largest_tensors,
             )
         return self._fixed[menu]

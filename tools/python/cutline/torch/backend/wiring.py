@@ -88,7 +88,10 @@ class Wiring:
         example, symbols = fx_nodes.value_of(recipe.steps[-1]), self.symbols
         shape, strides, _ = layout_of(example, symbols)
         return lambda tensors: stand_in(
-            example, shape, strides, functools.partial(recipe.make, [one.detach() for one in kept(tensors)], symbols)
+            example,
+            shape,
+            strides,
+            functools.partial(recipe.make, [one.detach() for one in kept(tensors)], symbols),
         )
 
     def gradient(self, result: Any, owner: str | None) -> Picker:

@@ -47,7 +47,11 @@ def layout_copies(joint: JointGraph, plan: Plan, symbols: Mapping[str, int]) -> 
 def _convolution(node: fx.Node, symbols: Mapping[str, int]) -> int:
     def argument(name: str) -> Any:
         given = fx.map_arg(_private.argument_named(node, name), fx_nodes.value_of)
-        return [_private.hint(one, symbols) for one in given] if isinstance(given, list) else _private.hint(given, symbols)
+        return (
+            [_private.hint(one, symbols) for one in given]
+            if isinstance(given, list)
+            else _private.hint(given, symbols)
+        )
 
     is_backward = fx_nodes.op_name(node) == "convolution_backward"
     source, weight = argument("input"), argument("weight")

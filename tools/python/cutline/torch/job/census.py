@@ -1,4 +1,4 @@
-"""Whose bytes lie outside the graphs. It looks through all of Python's objects, so it is for rare occasions."""
+"""Whose bytes lie outside the graphs. It looks through all of Python's objects, which is slow."""
 
 from __future__ import annotations
 
@@ -27,12 +27,15 @@ def holdings_on(device: torch.device) -> Holdings:
     found: list[Any] = [
         one for one in gc.get_objects() if issubclass(type(one), torch.nn.Parameter | torch.optim.Optimizer)
     ]
-    optimizers = [one for one in found if isinstance(one, torch.optim.Optimizer) and "param_groups" in vars(one)]
+    optimizers = [
+        one for one in found if isinstance(one, torch.optim.Optimizer) and "param_groups" in vars(one)
+    ]
     groups = [(one, group) for one in optimizers for group in one.param_groups]
     weights = [one for one in found if isinstance(one, torch.Tensor)]
     weights += [weight for _, group in groups for weight in group["params"]]
     to_come = sum(
-        _copies_kept(one, group) * _bytes_on(device, (weight for weight in group["params"] if weight.requires_grad))
+        _copies_kept(one, group)
+        * _bytes_on(device, (weight for weight in group["params"] if weight.requires_grad))
         for one, group in groups
         if not one.state
     )
@@ -54,6 +57,8 @@ def _copies_kept(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> int
 
 
 def _bytes_on(device: torch.device, values: Iterable[object]) -> int:
-    parts = [part for one in values if isinstance(one, torch.Tensor) for part in _private_memory.real_parts(one)]
+    parts = [
+        part for one in values if isinstance(one, torch.Tensor) for part in _private_memory.real_parts(one)
+    ]
     storages = [part.untyped_storage() for part in parts if part.device == device]
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())

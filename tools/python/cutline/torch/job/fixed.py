@@ -46,5 +46,5 @@ def choose_once(
         needs = leanest(options(), 0)
     if base + needs.peak > limit:
         least = base + needs.peak * 5 // 4 + meter.slack(needs.peak)
-        raise BudgetError(statement.refusal(account, limit, least, "the graph", describe(needs)))
+        raise BudgetError(statement.refusal(account, least, "the graph", describe(needs)))
     return needs

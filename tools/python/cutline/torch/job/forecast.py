@@ -11,7 +11,7 @@ from .timeline import Needs
 
 class Forecast:
     def __init__(self, past: Round, taken: Sequence[Needs], graph: Graph, outside: int) -> None:
-        """The calls before it have `taken` their plans, and the job holds `outside` besides what they saved."""
+        """Earlier calls have `taken` their plans, and the job holds `outside` besides what they saved."""
         self.past, self.timeline, self._taken = past, past.timeline, taken
         position, graphs = len(taken), past.graphs()
         self.base = outside - self.timeline.moments[self.timeline.spans[position].first].outside

@@ -7,7 +7,7 @@ import functools
 import os
 import resource
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -53,11 +53,11 @@ class Meter(Protocol):
     def slack(self, room: int) -> int:
         """What to leave of that room for the gaps between tensors."""
 
-    def fill_holes(self) -> list[torch.Tensor]:
-        """Tensors that take up what the allocator holds unused."""
+    def holes(self) -> list[int]:
+        """The unused stretches of what is reserved, where a tensor needs its bytes in one piece."""
 
-    def set_aside(self, total: int) -> None:
-        """Has the allocator reserve about `total` in all, with its unused part in one piece."""
+    def set_aside(self, total: int, most: int) -> None:
+        """Has the allocator reserve `total` to `most` in all, with its unused part in one piece."""
 
 
 def meter_of(device: torch.device) -> Meter:
@@ -82,7 +82,9 @@ class CardMeter:
     def read(self) -> Reading:
         stats = torch.cuda.memory_stats_as_nested_dict(self._index)
         used, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
-        return Reading(used["current"], reserved["current"], used["peak"], reserved["peak"], used["allocated"])
+        return Reading(
+            used["current"], reserved["current"], used["peak"], reserved["peak"], used["allocated"]
+        )
 
     def reserved(self) -> int:
         return self.read().reserved
@@ -101,27 +103,25 @@ class CardMeter:
     def slack(self, room: int) -> int:
         return room // 10 + min(room // 10, 24 * MIB)
 
-    def fill_holes(self) -> list[torch.Tensor]:
-        return [self._bytes(size) for size in sorted(self._pools().holes, reverse=True) if size > MIB]
+    def holes(self) -> list[int]:
+        return self._pools().holes
 
-    def set_aside(self, total: int) -> None:
+    def set_aside(self, total: int, most: int) -> None:
         """PyTorch's allocator never joins free neighbours that it reserved separately."""
         pools, tolerance = self._pools(), total // 64
         lacking = total - pools.main - self._most_apart
-        if lacking < tolerance and pools.free_segments <= 1 and pools.main + pools.apart <= total:
+        if lacking < tolerance and pools.free_segments <= 1 and pools.main + pools.apart <= most:
             return
         self.release()
         size = total - self._pools().main - self._most_apart
         # Where another process has the rest, tensors may still fit one by one.
         if 32 * MIB <= size < torch.cuda.mem_get_info(self._index)[0]:
-            self._bytes(size - size % (2 * MIB))
-
-    def _bytes(self, size: int) -> torch.Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", self._index))
+            torch.empty(size - size % (2 * MIB), dtype=torch.uint8, device=torch.device("cuda", self._index))
 
     def _pools(self) -> _Pools:
         stream = torch.cuda.current_stream(self._index).cuda_stream
-        main, apart = [], []
+        main: list[dict[str, Any]] = []
+        apart: list[dict[str, Any]] = []
         for segment in _private_memory.allocator_segments(self._index):
             is_main = segment["stream"] == stream and segment["segment_type"] == "large"
             (main if is_main and not any(segment["segment_pool_id"]) else apart).append(segment)
@@ -183,10 +183,10 @@ class HostMeter:
     def slack(self, room: int) -> int:
         return room // 32 + 24 * MIB
 
-    def fill_holes(self) -> list[torch.Tensor]:
+    def holes(self) -> list[int]:
         return []
 
-    def set_aside(self, total: int) -> None:
+    def set_aside(self, total: int, most: int) -> None:
         pass
 
 

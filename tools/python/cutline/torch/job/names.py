@@ -30,7 +30,7 @@ def largest_tensors(plan: Plan, joint: JointGraph, outputs: Mapping[fx.Node, str
         node = joint.nodes.get(call) or joint.nodes.get(call.rpartition(".")[0])
         scope = re.sub(r"\b\d+\b", "*", fx_nodes.scope_of(node)) if node else ""
         place = scope or (node and fx_nodes.source_of(node)) or "the graph"
-        what = f'output "{outputs[node]}"' if node in outputs and use == "output" else _USES[use]
+        what = f'output "{outputs[node]}"' if node and node in outputs and use == "output" else _USES[use]
         sizes[f"{place}: {what}"] += size
     return [(size, text) for text, size in sizes.most_common()]
 
@@ -38,4 +38,6 @@ def largest_tensors(plan: Plan, joint: JointGraph, outputs: Mapping[fx.Node, str
 def parameter_bytes(joint: JointGraph) -> int:
     """Of the inputs that are a module's parameters or buffers."""
     inputs = [entry for entry in joint.document["inputs"] if entry["role"] == "parameter"]
-    return sum(math.prod(one["shape"]) * fx_nodes.value_of(joint.nodes[one["name"]]).itemsize for one in inputs)
+    return sum(
+        math.prod(one["shape"]) * fx_nodes.value_of(joint.nodes[one["name"]]).itemsize for one in inputs
+    )

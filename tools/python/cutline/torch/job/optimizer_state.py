@@ -8,16 +8,21 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from .budget import MIB
 from .meters import Meter
 
 
 class StateKeptApart:
     """Until it is closed, an optimizer's first step finds no holes in what the allocator has reserved."""
 
-    def __init__(self, meter: Meter, limit: int) -> None:
-        self._meter, self._limit = meter, limit
+    def __init__(self, device: torch.device, meter: Meter, limit: int) -> None:
+        self._device, self._meter, self._limit = device, meter, limit
+        self.has_served = False
         self._plugs: list[torch.Tensor] = []
-        self._hooks = [register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)]
+        self._hooks = [
+            register_optimizer_step_pre_hook(self._before),
+            register_optimizer_step_post_hook(self._after),
+        ]
 
     def close(self) -> None:
         self._plugs = []
@@ -26,13 +31,15 @@ class StateKeptApart:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _before(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        self.has_served = True
         if optimizer.state:
             return
         self._meter.release()
         now = self._meter.read()
         # The level is that of the weights and their gradients, which is about what Adam adds.
         if now.reserved + now.level <= self._limit:
-            self._plugs = self._meter.fill_holes()
+            sizes = sorted((size for size in self._meter.holes() if size > MIB), reverse=True)
+            self._plugs = [torch.empty(size, dtype=torch.uint8, device=self._device) for size in sizes]
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _after(self, *_: Any) -> None:

@@ -13,11 +13,13 @@ from .timeline import Kind, Moment, Needs, Span, Timeline
 class Ticket:
     """A call that waits for its backward. Dropping it, as autograd does with a graph, ends the wait."""
 
-    __slots__ = ("__weakref__", "graph", "needs", "position", "round")
+    __slots__ = ("__weakref__", "graph", "is_tight", "needs", "position", "round")
 
     def __init__(self, graph: Graph, needs: Needs, in_round: Round) -> None:
         self.graph, self.needs, self.round = graph, needs, in_round
         self.position = len(in_round.visits)
+        # Whether its round comes near the budget.
+        self.is_tight = False
 
 
 class Recorder:
@@ -36,6 +38,9 @@ class Recorder:
         """By this round's calls. What earlier ones still hold counts as outside."""
         return self._saved
 
+    def is_waiting(self) -> bool:
+        return any(ticket() for ticket in self._waiting.values())
+
     def close_gap(self, now: Reading) -> None:
         """Notes the eager code since the last pass, and the calls that it dropped."""
         if not self.round or not self._last:
@@ -46,7 +51,9 @@ class Recorder:
         rise = now.peak_level - then.level
         if not is_exact:
             rise = max(min(rise, now.churn - then.churn), now.level - then.level, 0)
-        moments.append(Moment(Kind.EAGER, moments[-1].call, then.level - saved - self.round.base, rise, is_exact))
+        moments.append(
+            Moment(Kind.EAGER, moments[-1].call, then.level - saved - self.round.base, rise, is_exact)
+        )
         for position in [position for position, ticket in self._waiting.items() if not ticket()]:
             self._end_wait(position)
 
@@ -59,7 +66,9 @@ class Recorder:
             self.history.add(self.round)
         self.round = None
 
-    def begin_forward(self, graph: Graph, accumulates: Hashable, needs: Needs, now: Reading, limit: int) -> Ticket:
+    def begin_forward(
+        self, graph: Graph, accumulates: Hashable, needs: Needs, now: Reading, limit: int
+    ) -> Ticket:
         current = self.round = self.round or Round(now.level, limit, Timeline(self._spread))
         ticket, moments = Ticket(graph, needs, current), current.timeline.moments
         key = graph.family, accumulates

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from .holes import Event
 from .timeline import Kind, Needs, Timeline
 
 _MOST_REMEMBERED = 16
@@ -19,13 +20,19 @@ class Graph(Protocol):
     family: Hashable
     name: str
     fastest: Needs
-    weight_bytes: int
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the parameters that it reads."""
 
     def options(self, accumulates: Hashable) -> Sequence[Needs]:
         """The fastest among them. Finding the others takes a search."""
 
-    def prepare(self, needs: Needs) -> None:
+    def prepare(self, needs: Needs) -> object:
         """Compiles the plan."""
+
+    def allocations(self, needs: Needs, accumulates: Hashable, keeps_outputs: bool) -> list[Event]:
+        """Those of the plan's two passes, on a GPU."""
 
     def largest_tensors(self, needs: Needs) -> list[tuple[int, str]]:
         """Those that are alive at the plan's peak, in the user's words."""

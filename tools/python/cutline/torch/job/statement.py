@@ -91,9 +91,9 @@ def text(shown: Account) -> str:
     return "\n".join([heading, *(f"  {in_mib(size):>12}  {what}" for what, size in rows)])
 
 
-def refusal(shown: Account, limit: int, least: int, graph: str, tensors: Sequence[tuple[int, str]]) -> str:
+def refusal(shown: Account, least: int, graph: str, tensors: Sequence[tuple[int, str]]) -> str:
     lines = [
-        f"the job does not fit {in_mib(limit)} on {shown.device}. "
+        f"the job does not fit {in_mib(shown.limit)} on {shown.device}. "
         f'The least that works is memory="{-(-least // MIB)}MiB".'
     ]
     if to_come := shown.holdings.state_to_come:

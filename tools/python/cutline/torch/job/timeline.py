@@ -101,10 +101,16 @@ class Timeline:
             for moment in self.moments[span.first : span.last + 1]
         ]
 
+    def keeps_outputs(self, call: int) -> bool:
+        """Whether the script still seemed to hold them at the call's last moment."""
+        span = self.spans[call]
+        return 2 * (self.moments[span.last].outside - self.moments[span.first].outside) > span.needs.outputs
+
     def loads(self, choices: Sequence[Needs], growth: float = 1) -> list[int]:
         """Above the base, at each moment, if what is outside the graphs is `growth` times as large."""
         loads = [
-            int(max(one.outside, one.outside * growth) + one.rise * growth * self.spread) for one in self.moments
+            int(max(one.outside, one.outside * growth) + one.rise * growth * self.spread)
+            for one in self.moments
         ]
         for call, needs in enumerate(choices):
             for index, share in enumerate(self.shares(call, needs), self.spans[call].first):
