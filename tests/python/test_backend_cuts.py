@@ -132,3 +132,34 @@ def test_cross_entropy_with_every_option():
 def test_einsum_contracts_in_a_cheap_order():
     function = lambda a, b, c, d: torch.einsum("ab,cd,bc,bc->ad", a, b, c, d)  # noqa: E731
     assert check(function, *(leaf(24, 24) for _ in range(4))).peak_bytes < 24**3 * 4
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv3d(4, 8, 3, padding=1), (1, 4, 16, 32, 32)),
+        (nn.Conv3d(4, 8, 3, padding=1).double(), (2, 4, 8, 32, 32)),
+        (nn.Conv2d(3, 16, 3), (4, 3, 96, 96)),
+        (nn.TransformerEncoderLayer(128, 4, 256, 0, batch_first=True), (4, 512, 128)),
+    ],
+    ids=["conv3d", "unfolded", "conv2d", "attention"],
+)
+def test_the_peak_covers_what_pytorchs_kernels_take(layer, shape):
+    plans, x = [], leaf(*shape, dtype=next(layer.parameters()).dtype)
+    run = compiled(lambda x: layer(x).tanh().sum(), on_plan=plans.append, peak_memory="min")
+    torch.autograd.grad(run(x), [x, *layer.parameters()])
+    with profiled() as figures:
+        torch.autograd.grad(run(x), [x, *layer.parameters()])
+    assert plans[0].peak_bytes / 2 < figures["peak"] <= plans[0].peak_bytes * 1.01
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_an_embeddings_gradient_is_held_once(tied):
+    table = leaf(20000, 128, dtype=torch.float32 if tied else torch.bfloat16)
+
+    def loss(table, tokens):
+        hidden = F.embedding(tokens, table, padding_idx=3).tanh()
+        return (hidden[:4] @ table.T).square().mean() + hidden.sum() if tied else hidden.float().sum()
+
+    tokens = torch.randint(40, (300,))
+    assert check(loss, table, tokens, tolerance=1e-5 if tied else 2e-2).peak_bytes < 1.2 * table.nbytes

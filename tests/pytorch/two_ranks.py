@@ -1,5 +1,6 @@
 """One of two ranks: `two_ranks.py RANK FOLDER ENTRY...`. Leaves its plans and gradients in the folder."""
 
+import contextlib
 import datetime
 import sys
 from pathlib import Path
@@ -84,6 +85,41 @@ def gather_beside_other_work(x):
     assert torch.equal(torch.compile(broadcast_transposed, backend="cutline")(large), large.T + 1)
 
 
+class WithHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Sequential(torch_kit.Gated(8), torch_kit.Gated(8)), nn.Linear(8, 512)
+
+    def forward(self, x):
+        logits = self.head(self.body(x))
+        return logits.logsumexp(-1).mean(), logits
+
+
+def accumulated_gradients(wrap, is_compiled):
+    """Over batches whose lengths differ between the ranks, the first of each pair without communication."""
+    torch.manual_seed(0)
+    model = WithHead()
+    if is_compiled:
+        model.forward = torch.compile(model.forward, backend="cutline", options={"memory": "min"})
+    run = wrap(model)
+    for count, length in enumerate([64, 64, 48, 80]):
+        sharded, syncs = run is model, count % 2 == 1
+        if sharded:
+            model.set_requires_gradient_sync(syncs)
+        with contextlib.nullcontext() if sharded or syncs else run.no_sync():
+            loss, logits = run(torch.linspace(-1, 1, 8 * (length + 9 * dist.get_rank())).view(-1, 8))
+            assert (type(logits) is not torch.Tensor) == is_compiled
+            (loss + logits.square().mean() if count == 2 else loss).backward()
+    return [one.grad.full_tensor() if sharded else one.grad for one in model.parameters()]
+
+
+def under_one_budget():
+    mesh = init_device_mesh("cpu", (2,))
+    for wrap in nn.parallel.DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh):
+        torch.compiler.reset()
+        torch.testing.assert_close(accumulated_gradients(wrap, True), accumulated_gradients(wrap, False))
+
+
 SCHEMES = [ddp, fsdp2, collectives_in_the_graph]
 
 
@@ -100,6 +136,7 @@ def main(rank, folder, entries):
             results[entry, scheme.__name__] = [(plan.saved, plan.backward) for plan in plans], gradients
     if "backend" in entries:
         gather_beside_other_work(batch)
+        under_one_budget()
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 

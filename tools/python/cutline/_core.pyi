@@ -109,7 +109,7 @@ _Handles = list[Any]
 # As PassContext has them: `external`, `make_room` and `take_gradients`.
 _Calls = tuple[
     Callable[[str, _Handles], _Handles],
-    Callable[[int, bool], None] | None,
+    Callable[[int], None] | None,
     Callable[[list[int], _Handles], bool] | None,
 ]
 

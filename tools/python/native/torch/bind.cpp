@@ -38,9 +38,9 @@ torch::PassContext context_of(uint64_t seed, uintptr_t stream, const nb::tuple& 
     return take(nb::cast<nb::list>(call(node, give(std::move(operands)))));
   };
   if (const nb::handle call = calls[1]; !call.is_none()) {
-    context.make_room = [call](int64_t bytes, bool lasts) {
+    context.make_room = [call](int64_t bytes) {
       const nb::gil_scoped_acquire locked;
-      call(bytes, lasts);
+      call(bytes);
     };
   }
   if (const nb::handle call = calls[2]; !call.is_none()) {

@@ -15,14 +15,6 @@ namespace {
 // Allocators keep smaller ones apart.
 constexpr int64_t kLargeBuffer = 1 << 20;
 
-std::set<BufferId> lasting_buffers(const Program& program) {
-  std::set<BufferId> buffers(program.saved.begin(), program.saved.end());
-  for (const auto* results : {&program.outputs, &program.gradients}) {
-    for (const Output& result : *results) buffers.insert(result.tensor.address.buffer);
-  }
-  return buffers;
-}
-
 std::vector<DType> buffer_dtypes(const Program& program) {
   std::vector<DType> dtypes(program.buffer_bytes.size(), DType::U8);
   const auto note = [&](const TensorRef& tensor) {
@@ -96,8 +88,7 @@ class Step::PassHost final : public Host {
   }
 
   Memory allocate_buffer(BufferId buffer, int64_t bytes) override {
-    if (context_.make_room && bytes >= kLargeBuffer)
-      context_.make_room(bytes, step_.lasting_.contains(buffer));
+    if (context_.make_room && bytes >= kLargeBuffer) context_.make_room(bytes);
     Memory memory = memory_of(Tensor::empty(step_.flat_type(buffer), {1}, device_));
     if (device_.type == abi().cpu) advise_huge_pages(memory.get(), bytes);
     return memory;
@@ -172,7 +163,6 @@ Step::Step(Program program, int gpu, std::vector<DType> widened)
       widened_(std::move(widened)),
       dtypes_(buffer_dtypes(program_)),
       sources_(sources_of_saved(program_)),
-      lasting_(lasting_buffers(program_)),
       mixed_(std::make_unique<MixedMatmuls>()) {
   if (gpu >= 0) control_.emplace(program_, gpu);
 }

@@ -1,8 +1,6 @@
 // A compiled step that runs on PyTorch's tensors, allocator, threads and stream.
 #pragma once
 
-#include <set>
-
 #include "runtime/cuda/queued_control.h"
 #include "runtime/executor.h"
 #include "tools/python/native/torch/tensor.h"
@@ -18,8 +16,8 @@ struct PassContext {
   void* stream = nullptr;
   // Runs the named node with PyTorch's kernels. Each result must have storage of its own.
   std::function<Tensors(const std::string& node, Tensors operands)> external;
-  // If set, it is told of each large buffer before that is allocated, and whether it outlives the pass.
-  std::function<void(int64_t bytes, bool lasts)> make_room;
+  // If set, it is told of each large buffer before that is allocated.
+  std::function<void(int64_t bytes)> make_room;
   // If set, it is offered the gradients of each buffer once they are complete, with their places among the
   // program's. Those that it takes come back empty from backward.
   std::function<bool(const std::vector<size_t>& places, Tensors gradients)> take_gradients;
@@ -72,8 +70,6 @@ class Step {
   // For each buffer, the element type that PyTorch will see in it.
   std::vector<DType> dtypes_;
   std::vector<SavedSource> sources_;
-  // The buffers of outputs, gradients and saved tensors.
-  std::set<BufferId> lasting_;
   std::unique_ptr<MixedMatmuls> mixed_;
   // On a GPU.
   std::optional<QueuedControl> control_;

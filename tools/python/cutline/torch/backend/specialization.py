@@ -300,7 +300,7 @@ class Specialization:
 
         def call_external(node: str, operands: list[Any]) -> list[Any]:
             if make_room := hooks[0]:
-                make_room(self._calls[node].result_bytes + self._workspaces.get(node, 0), False)
+                make_room(self._calls[node].result_bytes + self._workspaces.get(node, 0))
             return _private.handles_of(self._calls[node](_private.tensors_of(operands), call.on_cpu))
 
         handles, calls = _private.handles_of(tensors), (call_external, *hooks)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import fx
 
 from cutline.plan import Plan
@@ -21,11 +22,14 @@ _CHANNEL_BLOCK = 16
 
 def library_workspaces(joint: JointGraph, symbols: Mapping[str, int]) -> dict[str, int]:
     """Estimates, by the call's name. The libraries do not say."""
-    return {
-        name: _convolution(node, symbols)
-        for name, node in joint.nodes.items()
-        if node.op == "call_function" and fx_nodes.op_name(node) in ("convolution", "convolution_backward")
-    }
+    sizes = {}
+    for name, node in joint.nodes.items():
+        op = fx_nodes.op_name(node) if node.op == "call_function" else ""
+        if op in ("convolution", "convolution_backward"):
+            sizes[name] = _convolution(node, symbols)
+        elif op.startswith(("_scaled_dot_product", "_flash_attention")) and "math" not in op:
+            sizes[name] = _attention(node, symbols)
+    return sizes
 
 
 def layout_copies(joint: JointGraph, plan: Plan, symbols: Mapping[str, int]) -> dict[str, int]:
@@ -42,6 +46,24 @@ def layout_copies(joint: JointGraph, plan: Plan, symbols: Mapping[str, int]) -> 
         if size:
             copies[name] = size
     return copies
+
+
+def _attention(node: fx.Node, symbols: Mapping[str, int]) -> int:
+    query, key = (fx_nodes.value_of(_private.argument_named(node, name)) for name in ("query", "key"))
+    queries, keys = (layout_of(one, symbols).shape for one in (query, key))
+    is_backward = "backward" in fx_nodes.op_name(node)
+    if query.is_cpu:
+        # Each thread has a tile of scores, and in backward one of their gradients.
+        tile = min(queries[-2], 256) * (min(keys[-2], 512) + queries[-1]) * (max(query.itemsize, 4) + 2)
+        return int(
+            torch.get_num_threads() * tile * (1 + is_backward)
+            + is_backward * math.prod(queries) * query.itemsize
+        )
+    if not is_backward:
+        return 0
+    # The queries' gradient is summed in f32, and grouped keys' and values' are first made for every head.
+    is_grouped = any(ours != theirs for ours, theirs in zip(queries[1:3], keys[1:3], strict=True))
+    return int(math.prod(queries) * (4 + 2 * query.itemsize * is_grouped))
 
 
 def _convolution(node: fx.Node, symbols: Mapping[str, int]) -> int:

@@ -101,7 +101,11 @@ class Chooser:
 
     def for_inference(self, graph: Graph, budget: Budget) -> Needs:
         """It leaves nothing for later, so to the rounds it is eager code."""
-        if not budget.is_min and self._is_roomy(self._meter.read().level, graph.fastest.peak):
+        is_roomy = not budget.is_min and self._is_roomy(self._meter.read().level, graph.fastest.peak)
+        if is_roomy and (
+            not self.keeper.is_set_aside
+            or all_fit(graph.allocations(graph.fastest, (), True), self._meter.holes())
+        ):
             return graph.fastest
         options = graph.options(())
         self._meter.settle()

@@ -9,8 +9,8 @@ import torch
 from .meters import Meter, Reading
 from .optimizer_state import StateKeptApart
 
-# It is told of each large tensor before that is allocated, and whether it outlives the pass.
-MakeRoom = Callable[[int, bool], None]
+# It is told of each large tensor before that is allocated.
+MakeRoom = Callable[[int], None]
 
 
 class Keeper:
@@ -57,8 +57,8 @@ class Keeper:
             return None
         most = self._limit - meter.slack(max(self._limit - now.level, 0)) // 2
 
-        def make_room(size: int, lasts: bool) -> None:
-            if (lasts and keeps_apart) or meter.reserved() + size > most:
+        def make_room(size: int) -> None:
+            if keeps_apart or meter.reserved() + size > most:
                 meter.release()
 
         return make_room
