@@ -320,3 +320,16 @@ def test_any_other_kernel_or_call_is_an_error_that_names_it():
         torch.ones(4, device="cuda").sin()
     with pytest.raises(RuntimeError, match="cudaProfilerStart"):
         torch.cuda.check_error(torch.cuda.cudart().cudaProfilerStart())
+
+
+def test_accumulation_near_the_budget():
+    model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 8))
+    ours, batches = copy.deepcopy(model).cuda(), torch.randn(6, 4, 8)
+    run = compiled(lambda x: ours(x).square().sum(), memory="min")
+    for count, batch in enumerate(batches):
+        if count % 2 == 0:
+            ours.zero_grad()
+            model.zero_grad()
+        run(batch.cuda().requires_grad_()).backward()
+        model(batch).square().sum().backward()
+        assert_close([one.grad.cpu() for one in ours.parameters()], [one.grad for one in model.parameters()])

@@ -86,13 +86,35 @@ def clears_them_late(model):
     loss.backward()
 
 
+def freezes_one_late(model):
+    loss = loss_of(model)
+    next(model.parameters()).requires_grad_(False)
+    loss.backward()
+
+
+def goes_under_inference_mode(model):
+    loss = loss_of(model)
+    with torch.inference_mode():
+        loss.backward()
+
+
 def goes_twice(model):
     loss = loss_of(model) + loss_of(model) + sum(one.square().sum() for one in model.parameters())
     loss.backward(retain_graph=True)
     loss.backward()
 
 
-@pytest.mark.parametrize("script", [asks_for_gradients, names_its_inputs, clears_them_late, goes_twice])
+@pytest.mark.parametrize(
+    "script",
+    [
+        asks_for_gradients,
+        names_its_inputs,
+        clears_them_late,
+        freezes_one_late,
+        goes_under_inference_mode,
+        goes_twice,
+    ],
+)
 def test_other_ways_to_call_backward(script):
     assert_close(*([*(script(model) or ()), *gradients(model)] for model in twins()))
 
@@ -104,3 +126,15 @@ def test_a_tied_embedding():
         for one in models:
             one(batch)[0].backward()
     assert_close(*map(gradients, models))
+
+
+def test_a_complex_weight():
+    ours, eager = (torch.linspace(1, 2, 8).to(torch.complex64).requires_grad_() for _ in range(2))
+
+    def loss(weight):
+        return torch.view_as_real(weight * weight).square().sum()
+
+    for _ in range(3):
+        compiled(loss, memory="min")(ours).backward()
+        loss(eager).backward()
+    assert_close([ours.grad], [eager.grad])

@@ -1,6 +1,7 @@
 """Logits that are made on first use behave as eager's do."""
 
 import copy
+import functools
 import gc
 import io
 import weakref
@@ -11,6 +12,7 @@ import transformers
 from backend_kit import assert_close, compiled, fresh_compiler, profiled  # noqa: F401
 from cutline.torch.backend.deferred import DeferredTensor
 from job_kit import LanguageModel
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 
 def twins(memory="min", **shape):
@@ -38,6 +40,7 @@ def test_logits_that_are_not_read_take_no_memory():
     with profiled() as figures:
         loss, logits, _ = ours(tokens(256))
         assert (logits.shape, logits.dtype, logits.requires_grad) == ((4, 256, 2048), torch.float32, True)
+        assert logits.double().dtype == torch.float64
         loss.backward()
     assert figures["peak"] < 4 * 256 * 2048 * 4 / 2
     eager(tokens(256))[0].backward()
@@ -87,6 +90,16 @@ def changed_in_place(logits):
     return logits + 0
 
 
+def differentiated(logits):
+    return torch.autograd.grad(Doubled.apply(logits).sum(), logits)[0]
+
+
+def first_read_under_a_policy(logits):
+    policy = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+    weight = torch.linspace(-1, 1, 2048 * 8).view(2048, 8)
+    return checkpoint(lambda x: (x @ weight).sin(), logits, use_reentrant=False, context_fn=policy)
+
+
 USES = {
     "numpy": lambda x: torch.tensor(x.detach().numpy()),
     "tolist": lambda x: torch.tensor(x.tolist()),
@@ -98,7 +111,13 @@ USES = {
     "in place": changed_in_place,
     "printed": lambda x: torch.tensor(repr(x).startswith("tensor([[[")),
     "as_tensor": lambda x: torch.as_tensor(x) + 0,
-    "compiled": lambda x: torch.compile(lambda y: y.sin() * 2, backend="cutline")(x),
+    "compiled": lambda x: torch.compile(lambda y: y.sin() * 2, backend="cutline", fullgraph=True)(x),
+    "asarray": lambda x: torch.asarray(x, copy=True, requires_grad=False),
+    "cast": lambda x: x.double().float(),
+    "changed, then a function": lambda x: Doubled.apply(x.div_(4)),
+    "reshaped in place": lambda x: x.transpose_(0, 1)[1],
+    "differentiated": differentiated,
+    "selective checkpoint": first_read_under_a_policy,
 }
 
 

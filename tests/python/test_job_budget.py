@@ -104,6 +104,52 @@ def test_blocks_share_the_budget_however_many_graphs_they_need():
     assert "frees" not in job["last"]
 
 
+GAN = """
+import ctypes, json, torch
+from torch import nn
+counts = ctypes.CDLL(None).dry_card_counts
+counts.restype = ctypes.c_char_p
+def net():
+    return nn.Sequential(*(one for _ in range(4) for one in (nn.Linear(1024, 1024), nn.GELU()))).cuda()
+def flops(generator, critic, rows):
+    x = torch.zeros(rows, 1024, device="cuda")
+    for _ in range(5):
+        counts()
+        critic.zero_grad()
+        critic(x).mean().backward()
+        fake = generator(x)
+        critic(fake.detach()).mean().backward()
+        generator.zero_grad()
+        critic(fake).mean().backward()
+    return json.loads(counts())["matmul_flops"]
+pair = net(), net()
+print(flops(*(torch.compile(one, backend="cutline") for one in pair), 1 << 18) / flops(*pair, 1 << 18))
+"""
+
+HALVING = """
+import cutline, torch
+from torch import nn
+parts = [nn.Sequential(nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024)).cuda() for _ in range(2)]
+for part in parts:
+    part.compile(backend="cutline", dynamic=True, options={"memory": "2GiB"})
+for rows in 1 << 17, 1 << 12:
+    try:
+        for _ in range(3):
+            parts[1](parts[0](torch.zeros(rows, 1024, device="cuda"))).mean().backward()
+        print("fits")
+    except cutline.BudgetError:
+        print("refused")
+"""
+
+
+def test_a_backward_that_comes_after_other_rounds_gets_its_fastest_plan():
+    assert float(output_of("-c", GAN, dry=True)) == pytest.approx(1)
+
+
+def test_a_smaller_batch_fits_after_a_refusal():
+    assert output_of("-c", HALVING, dry=True).split() == ["refused", "fits"]
+
+
 def test_eager_code_that_passes_the_budget_is_named_once_and_old_peaks_stay():
     job = on_dry_card(options={"memory": "3GiB"}, spike=4 << 30, earlier=9 << 30)
     (warning,) = job["warnings"]
@@ -189,7 +235,7 @@ def test_the_room_goes_to_the_best_gain_for_each_byte():
     cheap, dear = Needs(20, 10, 0, 20, cost=50), Needs(20, 10, 0, 20, cost=90)
     moments = [Moment(Kind.FORWARD, 0, 0), Moment(Kind.FORWARD, 1, 0), Moment(Kind.EAGER, 1, 0, rise=30)]
     moments += [Moment(Kind.BACKWARD, 1, 0), Moment(Kind.BACKWARD, 0, 0)]
-    timeline = Timeline(1, moments, [Span(0, 4, lean), Span(1, 3, lean)])
+    timeline = Timeline(1, moments, [Span(0, 4, lean, [4]), Span(1, 3, lean, [3])])
     menus = [[lean, cheap], [lean, dear]]
     assert [timeline.allot(menus, room) for room in (39, 40, 50)] == [
         [lean, lean],

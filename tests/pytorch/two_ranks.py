@@ -113,6 +113,15 @@ def accumulated_gradients(wrap, is_compiled):
     return [one.grad.full_tensor() if sharded else one.grad for one in model.parameters()]
 
 
+def split_at_buckets():
+    model, x = WithHead(), torch.linspace(-1, 1, 512).view(64, 8)
+    model.body = nn.Sequential(nn.Linear(8, 600), *(nn.Linear(600, 600) for _ in range(2)), nn.Linear(600, 8))
+    wrapped = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+    want = torch.autograd.grad(model(x)[0], [*model.parameters()])
+    torch.compile(wrapped, backend="cutline", options={"memory": "min"})(x)[0].backward()
+    torch.testing.assert_close(tuple(one.grad for one in model.parameters()), want)
+
+
 def under_one_budget():
     mesh = init_device_mesh("cpu", (2,))
     for wrap in nn.parallel.DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh):
@@ -137,6 +146,8 @@ def main(rank, folder, entries):
     if "backend" in entries:
         gather_beside_other_work(batch)
         under_one_budget()
+        torch.compiler.reset()
+        split_at_buckets()
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 

@@ -66,7 +66,7 @@ def prepared(model: Any, job: Job, mode: str) -> Any:
             block.compile(**how)
         return model
     for block in model.model.layers[1::2] if job.graphs == "breaks" else ():
-        block.register_forward_hook(torch.compiler.disable(lambda *_: None))
+        block.register_forward_hook(torch.compiler.disable(lambda *_: None))  # type: ignore[no-untyped-call]
     return torch.compile(model, **how)
 
 

@@ -595,6 +595,11 @@ def current_frame() -> tuple[int, int] | None:
     return (compile_id.frame_id, compile_id.frame_compile_id) if compile_id else None
 
 
+def is_split_for_ddp() -> bool:
+    """Whether the graph being compiled may be one of the parts that DDP's buckets make of Dynamo's."""
+    return torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None  # type: ignore[no-untyped-call]
+
+
 def default_recompile_limit() -> int:
     return int(torch._dynamo.config._config["recompile_limit"].default)  # type: ignore[attr-defined]
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import get_plain_tensors, is_fake
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ._private import has_storage, run_for_real
 from ._required import require_names
@@ -56,7 +58,8 @@ def has_accumulation_hooks(weight: torch.Tensor) -> bool:
 
 def will_accumulate_unobserved(weight: torch.Tensor) -> bool:
     """Whether the backward under way adds to its `.grad`, and shows the term to no hook on that node."""
-    node = torch.autograd.graph.get_gradient_edge(weight).node
+    with torch.inference_mode(False):
+        node = torch.autograd.graph.get_gradient_edge(weight).node
     try:
         if not torch._C._will_engine_execute_node(node):
             return False
@@ -68,15 +71,27 @@ def will_accumulate_unobserved(weight: torch.Tensor) -> bool:
         return all(len(handle.hooks_dict_ref() or ()) == 1 for handle in (before, after))
 
 
-def without_storage(kind: Any, like: torch.Tensor, strides: list[int]) -> Any:
-    return torch.Tensor._make_wrapper_subclass(
+NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+
+
+def without_storage(kind: Any, like: torch.Tensor, strides: Sequence[int]) -> Any:
+    """Code in C++ that asks for its address gets an error, and not a null pointer."""
+    tensor = torch.Tensor._make_wrapper_subclass(
         kind, like.shape, strides, dtype=like.dtype, device=like.device
     )
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    return tensor
 
 
-def without_subclass_functions() -> AbstractContextManager[Any]:
-    return torch._C.DisableTorchFunctionSubclass()
+def point_at(wrapper: torch.Tensor, real: torch.Tensor) -> None:
+    """Gives it the other's memory and layout. Autograd sees no change."""
+    if not is_fake(real) and type(real) is torch.Tensor:
+        with no_dispatch(), torch._C._AutoDispatchBelowADInplaceOrView():
+            wrapper.set_(real.untyped_storage(), real.storage_offset(), real.shape, real.stride())
 
 
-def without_autocast() -> AbstractContextManager[Any]:
-    return torch._C._DisableAutocast()
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """By autocast, dispatch modes and function transforms."""
+    with torch._C._DisableAutocast(), _disable_current_modes(), torch._C._DisableFuncTorch():
+        yield

@@ -24,7 +24,6 @@ from . import (
     deferred,
     einsum,
     fallback,
-    recompiles,
     stubs,
     tangents,
 )
@@ -55,6 +54,8 @@ def compile_graph(
     step = compiler.direct or wrapped
     if compiler.may_defer:
         step = deferred.delivering(step)
+    if _private.is_split_for_ddp():
+        step = deferred.taking_deferred(step)
     return refusing_forward_mode(aliasing.guarded(step, module, compiler.updated))
 
 
@@ -115,8 +116,6 @@ class Compiler:
         parameters = set(more.get("static_lifetime_input_indices") or ())
         step = CompiledStep(self._source(module, num_fwd_outputs, parameters), self.settings)
         self._trained = module, step
-        if step.is_counted:
-            recompiles.allow_one_more()
         return stubs.make(module, num_fwd_outputs, step)
 
     def compile_forward(

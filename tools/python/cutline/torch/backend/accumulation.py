@@ -11,7 +11,7 @@ from cutline.torch import _private_memory
 
 
 def _is_plain_leaf(weight: Any) -> bool:
-    return type(weight) in (torch.nn.Parameter, torch.Tensor) and weight.is_leaf
+    return type(weight) in (torch.nn.Parameter, torch.Tensor) and weight.is_leaf and weight.requires_grad
 
 
 def can_add_into(weight: Any) -> bool:

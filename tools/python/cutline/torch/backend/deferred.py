@@ -15,25 +15,6 @@ from cutline.torch import _private, _private_memory
 
 Maker = Callable[[], torch.Tensor]
 
-_NEED_NO_ELEMENTS = frozenset(
-    [
-        *(
-            getattr(torch.Tensor, name).__get__
-            for name in (
-                *("shape", "dtype", "device", "ndim", "layout", "requires_grad", "grad_fn", "is_leaf"),
-                *("is_cuda", "is_cpu", "is_meta", "is_sparse", "is_nested", "is_quantized", "is_mkldnn"),
-            )
-        ),
-        *(
-            getattr(torch.Tensor, name)
-            for name in ("size", "dim", "numel", "element_size", "is_floating_point", "is_complex", "__len__")
-        ),
-        # FSDP2 puts a hook on every output.
-        torch.Tensor.register_hook,
-        torch.is_floating_point,
-    ]
-)
-
 
 class _Pending(threading.local):
     def __init__(self) -> None:
@@ -81,14 +62,28 @@ class _Becomes(torch.autograd.Function):
         return given[0], None
 
 
+def taking_deferred(step: Callable[..., Any]) -> Callable[..., Any]:
+    """For a graph that another calls with no Dynamo between them, so that it was traced for plain tensors."""
+    return lambda *args: step(*(one.plain() if isinstance(one, DeferredTensor) else one for one in args))
+
+
+def _on_plain(name: str) -> Any:
+    return lambda tensor, *args, **kwargs: getattr(tensor.plain(), name)(*args, **kwargs)
+
+
+def _on_elements(name: str) -> Any:
+    return lambda tensor: getattr(tensor._elements(), name)()
+
+
 class DeferredTensor(torch.Tensor):
-    """Whatever needs its elements gets an ordinary tensor in its place, the same one each time."""
+    """Autograd sees one tensor throughout. Below it, ops get the elements and give ordinary tensors."""
 
     _make: Maker | None
-    _made: torch.Tensor | None = None
-    _tracked: torch.Tensor | None = None
+    _made: torch.Tensor
 
-    def __new__(cls, like: torch.Tensor, strides: list[int], make: Maker) -> DeferredTensor:
+    __torch_function__ = _private_memory.NO_TORCH_FUNCTION
+
+    def __new__(cls, like: torch.Tensor, strides: Sequence[int], make: Maker | None) -> DeferredTensor:
         tensor: DeferredTensor = _private_memory.without_storage(cls, like, strides)
         tensor._make = make
         return tensor
@@ -97,42 +92,59 @@ class DeferredTensor(torch.Tensor):
         pass
 
     @classmethod
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __torch_function__(
-        cls, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if function in _NEED_NO_ELEMENTS and isinstance(args[0], cls) and args[0]._tracked is None:
-            with _private_memory.without_subclass_functions():
-                return function(*args, **(kwargs or {}))
-        args, kwargs = _swapped((args, kwargs or {}), cls._with_history)
-        return function(*args, **kwargs)
+    def __torch_dispatch__(cls, op: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        first, kwargs = args[0] if args else None, kwargs or {}
+        if isinstance(first, cls) and (make := first._make) and _only_casts(op, first, kwargs):
+            # Trainers cast every output to f32, read or not.
+            like = torch.empty((), dtype=kwargs["dtype"], device=first.device).expand(first.shape)
+            return cls(like, first.stride(), lambda: make().to(like.dtype))
+        plain_args, plain_kwargs = _private.tree_map(
+            lambda one: one._elements() if isinstance(one, cls) else one, (args, kwargs)
+        )
+        result = op(*plain_args, **plain_kwargs)
+        if torch.Tag.inplace_view in op.tags and isinstance(first, cls):
+            _private_memory.point_at(first, first._made)
+        return result
 
-    @classmethod
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __torch_dispatch__(
-        cls, function: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        """For callers in C++, above which autograd has done its work."""
-        args, kwargs = _swapped((args, kwargs or {}), cls._elements)
-        return function(*args, **kwargs)
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        """With its inverse, it lets Dynamo trace a function that takes one."""
+        self._elements()
+        return ["_made"], None
+
+    @staticmethod
+    def __tensor_unflatten__(parts: dict[str, torch.Tensor], *_: Any) -> DeferredTensor:
+        tensor = DeferredTensor(parts["_made"], parts["_made"].stride(), None)
+        tensor._made = parts["_made"]
+        return tensor
+
+    def plain(self) -> torch.Tensor:
+        """An ordinary view of it."""
+        with torch.enable_grad():
+            return self.view_as(self)
 
     def _elements(self) -> torch.Tensor:
-        if self._made is None:
-            assert self._make
-            with torch.inference_mode(False), torch.no_grad(), _private_memory.without_autocast():
-                self._made, self._make = self._make(), None
+        if make := self._make:
+            # Whatever the first reader runs under is no business of the step that has long returned.
+            with torch.inference_mode(False), torch.no_grad(), _private_memory.undisturbed():
+                self._made, self._make = make(), None
+                _private_memory.point_at(self, self._made)
         return self._made
 
-    def _with_history(self) -> torch.Tensor:
-        if self._tracked is None:
-            with (
-                torch.inference_mode(False),
-                torch.enable_grad(),
-                _private_memory.without_subclass_functions(),
-            ):
-                self._tracked = _Becomes.apply(self, lambda: self._elements().detach())
-        return self._tracked
+    # These reach the elements without an op.
+    numpy, tolist = _on_plain("numpy"), _on_plain("tolist")
+    data_ptr, untyped_storage = _on_elements("data_ptr"), _on_elements("untyped_storage")
+    __array__, __dlpack__ = _on_plain("__array__"), _on_plain("__dlpack__")
+    __reduce_ex__, __deepcopy__ = _on_plain("__reduce_ex__"), _on_plain("__deepcopy__")
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.plain())
 
 
-def _swapped(values: Any, swap: Callable[[DeferredTensor], torch.Tensor]) -> Any:
-    return _private.tree_map(lambda one: swap(one) if isinstance(one, DeferredTensor) else one, values)
+def _only_casts(op: Any, tensor: torch.Tensor, options: dict[str, Any]) -> bool:
+    if op is not torch.ops.aten._to_copy.default:
+        return False
+    given = {
+        name: value for name, value in options.items() if value not in (None, False, torch.preserve_format)
+    }
+    unchanged = {"layout": tensor.layout, "device": tensor.device, "dtype": given.get("dtype")}
+    return "dtype" in given and given.items() <= unchanged.items()

@@ -18,6 +18,7 @@ from cutline.torch.job.holes import Event
 from cutline.torch.job.timeline import Needs
 
 from .deferral import find_recipes
+from .external import Boundary
 from .limits import device_of
 from .overwrites import storage_of
 from .planning import Planner, Traced
@@ -64,13 +65,14 @@ class Menu:
     @functools.cached_property
     def weights(self) -> dict[str, int]:
         """The inputs that get a gradient and that come as the script has them, with their positions."""
-        joint = self._fastest.traced.joint
+        joint, device = self._fastest.traced.joint, device_of(self._shared.source.module)
         return {
             name: position
             for position, node in enumerate(fx_nodes.forward_inputs(self._shared.source.module))
             if (name := joint.names.get(node, "")) in joint.document["gradients"]
             and name not in joint.document.get("updates", ())
             and _private.position_of_argument(node) is not None
+            and not Boundary(fx_nodes.value_of(node), device).is_needed
         }
 
     @functools.cached_property

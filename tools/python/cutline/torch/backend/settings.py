@@ -55,12 +55,12 @@ class Settings:
         return cut
 
     def announce(self, plan: Plan, device: torch.device | None = None) -> None:
-        """The page of a graph that is on a device's ledger will show that too."""
+        """The first page will show the device's ledger too."""
         if self.report:
             number = _reports_written[self.report] if self.report.exists() else 0
             path = self.report.with_stem(f"{self.report.stem}.{number}") if number else self.report
             plan.write_report(path)
-            if device:
+            if device and not number:
                 ledger_of(device).reports.add(path)
             _reports_written[self.report] = number + 1
         if self.on_plan:

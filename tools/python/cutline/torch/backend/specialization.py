@@ -6,6 +6,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -48,6 +49,8 @@ class Call:
     is_captured: bool = False
     # If the ledger counts the call.
     ticket: Ticket | None = None
+    # Or if it only keeps the allocator within the budget while backward runs.
+    watch: Callable[[], AbstractContextManager[MakeRoom | None]] | None = None
     # Those whose gradients the plan expects to be added in place.
     weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
     homes: dict[str, torch.Tensor] = field(default_factory=dict)
@@ -196,7 +199,7 @@ class Specialization:
         saved.clear()
 
         def take(places: list[int], handles: list[Any]) -> bool:
-            assert accumulator
+            assert accumulator is not None
             return accumulator.take([code.owners[place] for place in places], _private.tensors_of(handles))
 
         def run(tensors: list[Any]) -> list[Any]:

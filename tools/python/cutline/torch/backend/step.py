@@ -14,7 +14,7 @@ from cutline.torch.job.fixed import choose_once
 from cutline.torch.job.ledger import ledger_of
 from cutline.torch.job.timeline import Needs
 
-from . import derivatives, tangents
+from . import derivatives, recompiles, tangents
 from .accumulation import Accumulator, can_add_into, homes_for
 from .limits import device_of
 from .menu import Family, Menu
@@ -56,7 +56,8 @@ class CompiledStep:
 
         self._menu_at = menu_at
         first, is_negligible = menu_at(tuple(symbols.hints.values()))
-        self.is_counted = not is_negligible
+        if not is_negligible:
+            recompiles.allow_one_more()
         code = first.prepare(first.fastest) if ledger.is_small(first.fastest, settings.memory) else None
         # PyTorch's own kernels need AOTAutograd's wrappers, which turn autocast off and check custom ops.
         self.needs_wrappers = bool(symbols.hints) or not code or code.calls_pytorch or settings.replays
@@ -69,7 +70,7 @@ class CompiledStep:
 
     def infer(self, args: list[Any]) -> list[Any]:
         menu, is_negligible = self._menu_at(self._symbols.read(args))
-        if is_negligible or self._replays:
+        if is_negligible or self._is_captured():
             return menu.prepare(menu.fastest if is_negligible else self._fixed_plan(menu)).forward(args)[0]
         with self._ledger.inference(menu, self._budget) as (needs, make_room):
             return menu.prepare(needs).forward(args, make_room)[0]
@@ -79,9 +80,15 @@ class CompiledStep:
         menu, is_negligible = self._menu_at(self._symbols.read(args))
         if is_negligible:
             return menu.prepare(menu.fastest).forward(args)
-        # A checkpoint runs forward twice, and wants the same tensors saved both times.
-        if self._replays or _private_memory.has_saved_tensor_hooks():
+        if self._is_captured():
             return menu.prepare(self._fixed_plan(menu)).forward(args)
+        # A checkpoint runs forward twice, and wants the same tensors saved both times.
+        if _private_memory.has_saved_tensor_hooks():
+            needs = self._fixed_plan(menu)
+            with self._ledger.outside_rounds(menu, needs, self._budget) as make_room:
+                outputs, saved, call = menu.prepare(needs).forward(args, make_room)
+            call.watch = functools.partial(self._ledger.outside_rounds, menu, needs, self._budget)
+            return outputs, saved, call
         weights, homes = self._gradients_in_place({name: args[place] for name, place in menu.weights.items()})
         with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
             outputs, saved, call = menu.prepare(ticket.needs).forward(args, make_room)
@@ -102,6 +109,9 @@ class CompiledStep:
     def run_backward(
         self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool
     ) -> list[Any]:
+        if call.watch:
+            with call.watch() as make_room:
+                return call.code.backward(saved, given, call, retain, make_room)
         if not call.ticket:
             return call.code.backward(saved, given, call, retain)
         self._family.absent = tangents.absent_among(given)
@@ -136,16 +146,20 @@ class CompiledStep:
             record.overflow = []
         return self.run_backward(saved, given, record.call, retain)
 
+    def _is_captured(self) -> bool:
+        return self._replays or (
+            self._ledger.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        )
+
     def _fixed_plan(self, menu: Menu) -> Needs:
         if menu not in self._fixed:
-            # What hooks do with saved tensors is theirs to count, so such a graph may have all the room.
-            weights = menu.weight_bytes if self._replays else None
             self._fixed[menu] = choose_once(
                 self._ledger,
                 self._budget,
                 menu.fastest,
                 lambda: menu.options(None),
-                weights,
+                menu.weight_bytes,
                 menu.largest_tensors,
+                is_checkpointed=not self._is_captured(),
             )
         return self._fixed[menu]

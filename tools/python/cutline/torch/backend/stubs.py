@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
 from cutline.torch import _private, fx_nodes
@@ -33,6 +34,12 @@ def make(
         forward.call_function(operator.getitem, (call, num_fwd_outputs + i))
         for i in range(step.saved_count + 1)
     ]
+    # DDP's splitter wants an example of every result. Any but an input's would pass for a buffer that
+    # backward may reuse, which forbids `retain_graph`.
+    examples = map(fx_nodes.value_of, fx_nodes.forward_inputs(joint))
+    example = next(one for one in examples if isinstance(one, torch.Tensor))
+    for node in saved:
+        node.meta = {"val": example}
     saved[-1].meta = record
     forward.output((*outputs, *saved))
 

@@ -14,7 +14,7 @@ from .holes import all_fit
 from .keeper import Keeper
 from .meters import Meter, Reading
 from .recorder import Recorder
-from .rounds import Graph
+from .rounds import Graph, Round, drop_oldest
 from .timeline import Needs, leanest
 
 # While the rest of the round is unknown, fastest plans may take this share of the room. A stated budget is a
@@ -24,6 +24,7 @@ _UNSEEN_SHARE, _UNSEEN_SHARE_OF_STATED = 16, 64
 _STEADY = 32
 # Each costs a compilation.
 _MOST_TRIES = 8
+_MOST_ALLOTMENTS = 32
 
 
 class Allotment(NamedTuple):
@@ -49,6 +50,8 @@ class Chooser:
         # Whether the round comes near enough to the budget for the allocator's own habits to matter.
         self.is_tight = False
         self.allotment: Allotment | None = None
+        # The remembered rounds that began as this one has.
+        self._pasts: list[Round] = []
         self._overhead = 0
 
     def begin_round(self) -> None:
@@ -67,37 +70,31 @@ class Chooser:
         return forecast.top(choices) <= forecast.top(forecast.leanest())
 
     def for_training(self, graph: Graph, accumulates: Hashable, budget: Budget) -> Needs:
-        current = self._recorder.round
-        taken, keys = (current.choices, current.keys) if current else ([], [])
-        pasts = self._recorder.history.continuing([*keys, (graph.family, accumulates)])
-        if not pasts or graph.family in self._recorder.outlasting:
-            self.allotment = None
+        current, key = self._recorder.round, (graph.family, accumulates)
+        position = len(current.visits) if current else 0
+        pasts = self._pasts if current else self._recorder.history.starting_with(key)
+        self._pasts = [one for one in pasts if position < len(one.visits) and one.visits[position].key == key]
+        if self._pasts and self.allotment and self._goes_as(self.allotment.forecast, graph, position):
+            return self.allotment.choices[position]
+        self._pasts, self.allotment = [one for one in self._pasts if one.is_whole()], None
+        if not self._pasts:
             return self._for_the_unseen(graph, accumulates, budget)
-
-        def forecasts() -> list[Forecast]:
-            outside = self.read().level - self._recorder.saved()
-            return [Forecast(past, taken, graph, outside) for past in pasts]
-
-        ahead = forecasts()
-        if self.allotment and len(ahead) == 1 and self._goes_as(self.allotment.forecast, ahead[0]):
-            return self.allotment.choices[len(taken)]
+        forecast = self._most_demanding(graph)
         if not self.is_tight:
-            if not budget.is_min and all(
-                self._is_roomy(one.base, one.top(one.fastest()) - one.base) for one in ahead
+            if not budget.is_min and self._is_roomy(
+                forecast.base, forecast.top(forecast.fastest()) - forecast.base
             ):
-                self.allotment = Allotment(ahead[0], ahead[0].fastest())
+                self.allotment = Allotment(forecast, forecast.fastest())
                 return graph.fastest
             self._tighten()
-            ahead = forecasts()
-        allotments = [Allotment(one, self._allot(one, budget)) for one in ahead]
-        self.allotment = min(allotments, key=lambda one: one.choices[len(taken)].saved)
-        self._check(self.allotment, len(taken))
-        if not taken and not budget.is_min:
-            top = max(one.forecast.top(one.choices) for one in allotments)
-            self.keeper.set_aside(ahead[0].base, top + self._overhead)
-            if self.keeper.is_set_aside and len(self.allotment.choices) == 1:
-                self.allotment = self._fitted_to_holes(self.allotment, graph, accumulates)
-        return self.allotment.choices[len(taken)]
+            forecast = self._most_demanding(graph)
+        self.allotment = Allotment(forecast, self._allot(forecast, budget))
+        self._check(self.allotment, position)
+        if not current and not budget.is_min:
+            self.keeper.set_aside(forecast.base, forecast.top(self.allotment.choices) + self._overhead)
+            if self.keeper.is_set_aside:
+                self.allotment = self._fitted_to_holes(self.allotment)
+        return self.allotment.choices[position]
 
     def for_inference(self, graph: Graph, budget: Budget) -> Needs:
         """It leaves nothing for later, so to the rounds it is eager code."""
@@ -147,9 +144,18 @@ class Chooser:
                 raise NothingFits(needs, level)
         return needs
 
-    def _goes_as(self, expected: Forecast, now: Forecast) -> bool:
-        is_same = now.past is expected.past and now.graphs == expected.graphs
-        return is_same and (now.base - expected.base) * _STEADY * 4 <= self.limit
+    def _outside(self) -> int:
+        return self.read().level - self._recorder.saved()
+
+    def _most_demanding(self, graph: Graph) -> Forecast:
+        taken, outside = self._recorder.round.choices if self._recorder.round else [], self._outside()
+        forecasts = [Forecast(past, taken, graph, outside) for past in self._pasts]
+        return max(forecasts, key=lambda one: one.top(one.fastest()))
+
+    def _goes_as(self, expected: Forecast, graph: Graph, position: int) -> bool:
+        if not any(one is expected.past for one in self._pasts) or expected.graphs[position] is not graph:
+            return False
+        return (expected.base_at(position, self._outside()) - expected.base) * _STEADY * 4 <= self.limit
 
     def _is_roomy(self, base: int, rise: int) -> bool:
         """Left to itself, an allocator may hold half as much again as is in use."""
@@ -169,6 +175,7 @@ class Chooser:
     def _allot(self, forecast: Forecast, budget: Budget) -> list[Needs]:
         known, key = forecast.past.allotted, (self.limit, budget.is_min, forecast.key)
         room, choices = known.get(key, (0, []))
+        drop_oldest(known, _MOST_ALLOTMENTS)
         if budget.is_min:
             known[key] = 0, choices or forecast.leanest()
             return known[key][1]
@@ -184,21 +191,35 @@ class Chooser:
 
     def _check(self, allotment: Allotment, position: int) -> None:
         (forecast, choices), level = allotment, self._meter.read().level
-        top = level + choices[position].forward
-        # What is only guessed of larger sizes is no reason to refuse.
-        if forecast.growth == 1 or len(choices) == 1:
-            top = max(top, forecast.base + forecast.timeline.top_of_passes(choices))
-        if top > self.limit or self.excesses.failure:
-            raise NothingFits(choices[position], level, forecast)
+        needs = choices[position]
+        # What is only guessed of other sizes is no reason to refuse.
+        top = (
+            forecast.base + forecast.timeline.top_of_passes(choices)
+            if forecast.is_same_size
+            else level + needs.peak
+        )
+        if max(top, level + needs.forward) > self.limit or self.excesses.failure:
+            raise NothingFits(needs, level, forecast)
 
-    def _fitted_to_holes(self, allotment: Allotment, graph: Graph, accumulates: Hashable) -> Allotment:
+    def _fitted_to_holes(self, allotment: Allotment) -> Allotment:
         (forecast, choices), holes = allotment, self._meter.holes()
-        keeps_outputs = forecast.timeline.keeps_outputs(0)
+        ceiling = self.limit - self._overhead
         for _ in range(_MOST_TRIES):
-            if all_fit(graph.allocations(choices[0], accumulates, keeps_outputs), holes):
-                break
-            leaner = forecast.allot(forecast.top(choices) - self._slack(forecast.base) // 2)
-            if leaner[0].source is choices[0].source:
+            calls = [
+                graph.allocations(needs, key[1], forecast.timeline.keeps_outputs(call))
+                for call, (graph, needs, key) in enumerate(
+                    zip(forecast.graphs, choices, forecast.past.keys, strict=True)
+                )
+            ]
+            top, step = forecast.top(choices), self._slack(forecast.base) // 2
+            if len(calls) == 1:
+                lower = 0 if all_fit(calls[0], holes) else top - step
+            else:
+                # Eager code comes between the graphs, so leave room to spare for the largest tensor.
+                largest = max((size for events in calls for _, size in events), default=0)
+                lower = min(ceiling - largest - step, top - 1) if top + largest + step > ceiling else 0
+            leaner = forecast.allot(lower) if lower else choices
+            if all(was.source is now.source for was, now in zip(choices, leaner, strict=True)):
                 break
             choices = leaner
         return Allotment(forecast, choices)

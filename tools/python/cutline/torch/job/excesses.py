@@ -17,7 +17,7 @@ class Excesses:
         self.shortfall = 0
         # How high the job went, if its leanest plans have gone past the budget.
         self.failure = 0
-        self._has_warned = False
+        self._warned_of: set[str] = set()
 
     def reached(self, before: Reading, now: Reading) -> int:
         """How high it went between the readings if that was past the budget, or else 0."""
@@ -30,11 +30,11 @@ class Excesses:
         else:
             self.shortfall += min(reached - self._limit, self._limit // 8)
 
-    def warn(self, reached: int, where: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+    def warn(self, reached: int, where: str, who: str = "Code outside Cutline") -> None:
+        if who not in self._warned_of:
+            self._warned_of.add(who)
             warnings.warn(
-                f"Code outside Cutline took {self._device} to {in_mib(reached)}, past the budget of "
+                f"{who} took {self._device} to {in_mib(reached)}, past the budget of "
                 f"{in_mib(self._limit)}, {where}.",
                 stacklevel=1,
             )

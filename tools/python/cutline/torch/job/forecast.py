@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Sequence
 
 from .rounds import Graph, Round
 from .timeline import Needs
@@ -14,15 +15,21 @@ class Forecast:
         """Earlier calls have `taken` their plans, and the job holds `outside` besides what they saved."""
         self.past, self.timeline, self._taken = past, past.timeline, taken
         position, graphs = len(taken), past.graphs()
-        self.base = outside - self.timeline.moments[self.timeline.spans[position].first].outside
+        self.base = self.base_at(position, outside)
+        ratio = graph.fastest.peak / max(graphs[position].fastest.peak, 1)
+        self.is_same_size = graph.fastest.peak == graphs[position].fastest.peak
         # What has not been seen at these sizes may grow as fast as attention's scores do.
-        self.growth = max(graph.fastest.peak / max(graphs[position].fastest.peak, 1), 1) ** 2
+        self.growth = max(ratio, 1) ** 2
         self._graph = graph
         self.graphs = [graph if one is graphs[position] else one for one in graphs]
 
     @property
-    def key(self) -> tuple[int, ...]:
-        return *(id(one.source) for one in self._taken), *map(id, self.graphs)
+    def key(self) -> Hashable:
+        return *(one[:5] for one in self._taken), *map(weakref.ref, self.graphs)
+
+    def base_at(self, position: int, outside: int) -> int:
+        """If the job holds that as the call begins."""
+        return outside - self.timeline.moments[self.timeline.spans[position].first].outside
 
     def fastest(self) -> list[Needs]:
         later = self.graphs[len(self._taken) :]

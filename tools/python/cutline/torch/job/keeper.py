@@ -38,8 +38,7 @@ class Keeper:
         """For a round that has been seen before."""
         slack = self._meter.slack(self._limit - base)
         # Small tensors, which PyTorch keeps apart, may yet need more than they did.
-        self._meter.set_aside(min(top + 2 * slack, self._limit - slack // 8), self._limit)
-        self.is_set_aside = self._is_card
+        self.is_set_aside = self._meter.set_aside(min(top + 2 * slack, self._limit - slack // 8), self._limit)
 
     def expect_the_unseen(self, may_fill: bool) -> None:
         """A tensor that lasts would pin down whatever larger block it was cut from, perhaps for good."""

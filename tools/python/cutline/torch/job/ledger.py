@@ -12,13 +12,15 @@ from pathlib import Path
 
 import torch
 
+from cutline.errors import UserError
+
 from . import chart, refusals, statement
 from .budget import Budget
 from .chooser import Allotment, Chooser, NothingFits, may_risk
 from .keeper import MakeRoom
 from .meters import Meter, Reading, meter_of
 from .recorder import Recorder, Ticket
-from .rounds import Graph
+from .rounds import Graph, Key
 from .timeline import Needs
 
 _log = logging.getLogger("cutline.memory")
@@ -49,6 +51,8 @@ class Ledger:
     def limit_of(self, budget: Budget) -> int:
         # One graph's budget holds for those that run while it waits.
         limit = self._chooser.limit if self._recorder.is_waiting() else self.meter.capacity
+        if budget.limit is not None and type(self.meter) is Meter:
+            raise UserError(f"`memory` cannot be kept on {self.device}, whose allocator keeps no statistics")
         return limit if budget.limit is None else min(limit, budget.limit)
 
     def note_tracing(self) -> None:
@@ -59,14 +63,17 @@ class Ledger:
         self, graph: Graph, accumulates: Hashable, budget: Budget
     ) -> Iterator[tuple[Ticket, MakeRoom | None]]:
         with self._lock:
-            self._close_gap(f"the forward pass of {graph.name}", self.limit_of(budget))
+            if budget.limit not in (None, self._chooser.limit) and not self._recorder.is_waiting():
+                # What came since the last pass was done under another budget.
+                self._last = None
+            self._close_gap(f"the forward pass of {graph.name}")
             self._recorder.end_round_if_over()
             is_first = not self._recorder.round
             if is_first and self._has_garbage and self._chooser.is_tight:
                 # Tracing leaves cycles that hold real tensors, such as a step's whole cache.
                 gc.collect()
                 self._has_garbage = False
-            chooser = self._chooser_for(budget)
+            chooser = self._chooser_for(budget, (graph.family, accumulates))
             if is_first:
                 chooser.begin_round()
             needs = self._prepared(graph, chooser, lambda: chooser.for_training(graph, accumulates, budget))
@@ -91,7 +98,7 @@ class Ledger:
         A graph that `ends_model` gave the loss, so the eager code before its backward is none of the model's.
         """
         with self._lock:
-            self._close_gap(f"the backward pass of {ticket.graph.name}", self._chooser.limit, not ends_model)
+            self._close_gap(f"the backward pass of {ticket.graph.name}", not ends_model)
             now = self._chooser.read()
             self._recorder.begin_backward(ticket, now, retain, unplanned)
         with self._running(ticket.graph, ticket.needs, now, "backward") as make_room:
@@ -100,28 +107,54 @@ class Ledger:
     @contextlib.contextmanager
     def inference(self, graph: Graph, budget: Budget) -> Iterator[tuple[Needs, MakeRoom | None]]:
         with self._lock:
-            chooser, limit = self._chooser, self.limit_of(budget)
-            if limit != chooser.limit:
-                chooser = Chooser(self.device, self.meter, self._recorder, limit)
+            chooser = self._chooser_between_rounds(budget)
             needs = self._prepared(graph, chooser, lambda: chooser.for_inference(graph, budget))
-            now = self.meter.read()
-        with self._refusing_when_full(graph, now.level + needs.peak):
-            yield needs, chooser.keeper.guard(now, needs.peak)
+        with self.outside_rounds(graph, needs, budget) as make_room:
+            yield needs, make_room
+
+    @contextlib.contextmanager
+    def outside_rounds(self, graph: Graph, needs: Needs, budget: Budget) -> Iterator[MakeRoom | None]:
+        """For a pass whose saved tensors, if it has any, the ledger cannot follow."""
+        with self._lock:
+            chooser, before = self._chooser_between_rounds(budget), self.meter.read()
+            if not self._recorder.round:
+                self._close_gap(f"a pass of {graph.name}")
+        with self._refusing_when_full(graph, before.level + needs.peak):
+            yield (guard := chooser.keeper.guard(before, needs.peak))
+        if not self._recorder.round and self.meter.is_stated:
+            if guard:
+                self.meter.release()
+            self._last = self.meter.read(), f"a pass of {graph.name}"
+            if reached := chooser.excesses.reached(before, self._last[0]):
+                chooser.excesses.warn(reached, f"in {self._last[1]}", "Cutline")
 
     def __str__(self) -> str:
         with self._lock:
             return statement.text(self._account(self._chooser.limit, self._chooser.allotment))
 
-    def _chooser_for(self, budget: Budget) -> Chooser:
+    def _chooser_for(self, budget: Budget, key: Key) -> Chooser:
         """What was learnt under another budget, or of graphs that are gone, belongs to another job."""
-        limit, is_new = (
-            self.limit_of(budget),
-            not self._recorder.round and not self._recorder.history.rounds(),
-        )
-        if limit != self._chooser.limit or is_new:
+        limit, history, is_first = self.limit_of(budget), self._recorder.history, not self._recorder.round
+        pasts = history.starting_with(key) if is_first else []
+        if pasts and budget.limit is None:
+            # A later graph of the round may state it.
+            limit = min(limit, pasts[-1].limit)
+        self.meter.is_stated = limit < self.meter.capacity
+        if limit != self._chooser.limit or (is_first and not pasts and not history.rounds()):
             self._chooser.keeper.close()
             self._chooser = Chooser(self.device, self.meter, self._recorder, limit)
         return self._chooser
+
+    def _chooser_between_rounds(self, budget: Budget) -> Chooser:
+        limit = self.limit_of(budget)
+        self.meter.is_stated = limit < self.meter.capacity
+        if limit == self._chooser.limit:
+            return self._chooser
+        chooser = Chooser(self.device, self.meter, self._recorder, limit)
+        # A training job's own must outlast a graph with another budget.
+        if not self._recorder.round:
+            self._chooser, self._last = chooser, None
+        return chooser
 
     def _prepared(self, graph: Graph, chooser: Chooser, choose: Callable[[], Needs]) -> Needs:
         try:
@@ -130,8 +163,10 @@ class Ledger:
             lean = Allotment(cause.forecast, cause.forecast.leanest()) if cause.forecast else None
             account = self._account(chooser.limit, lean)
             error = refusals.refusal(cause, graph, account, chooser, self._recorder, self.meter)
-            # The script may free something, and try again.
+            # The script may try again, with a smaller batch or more room.
             chooser.excesses.failure = 0
+            if cause.forecast:
+                self._recorder.history.forget(cause.forecast.past)
             raise error from None
         graph.prepare(needs)
         return needs
@@ -159,13 +194,17 @@ class Ledger:
                 self._last = now, f"the {name} pass of {graph.name}"
                 self._recorder.end_pass(now)
                 if reached := chooser.excesses.reached(before, now):
-                    chooser.excesses.note(reached, chooser.is_leanest())
+                    chooser.excesses.note(reached, was_leanest := chooser.is_leanest())
+                    if not was_leanest:
+                        where = f"in {self._last[1]}. Its plans will be leaner from now on"
+                        chooser.excesses.warn(reached, where, "Cutline")
 
-    def _close_gap(self, next_pass: str, limit: int, is_models: bool = True) -> None:
+    def _close_gap(self, next_pass: str, is_models: bool = True) -> None:
         chooser, now = self._chooser, self.meter.read()
         self._recorder.close_gap(now)
-        is_same_job = limit == chooser.limit and self._recorder.round and self._recorder.round.is_whole()
-        if self._last and is_same_job and (reached := chooser.excesses.reached(self._last[0], now)):
+        reached = chooser.excesses.reached(self._last[0], now) if self._last else 0
+        # Once its graphs are gone, the job is over.
+        if reached and self._last and (not self._recorder.round or self._recorder.round.is_whole()):
             if is_models and self._recorder.is_waiting():
                 chooser.excesses.note(reached, chooser.is_leanest())
             chooser.excesses.warn(reached, f"between {self._last[1]} and {next_pass}")

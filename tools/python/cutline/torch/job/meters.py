@@ -7,7 +7,7 @@ import functools
 import os
 import resource
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,7 +15,7 @@ from cutline.torch import _private_memory
 
 from .budget import MIB
 
-_PAGE = resource.getpagesize()
+_PAGE, _STATM = resource.getpagesize(), Path("/proc/self/statm")
 
 
 class Reading(NamedTuple):
@@ -29,17 +29,24 @@ class Reading(NamedTuple):
     churn: int
 
 
-class Meter(Protocol):
+class Meter:
+    """By itself it sees nothing, as under an allocator that keeps no statistics."""
+
     # How much room code that plans nothing needs, for each byte that it holds at its peak.
-    spread: float
+    spread = 1.0
+    # Whether the user has stated the budget.
+    is_stated = False
 
     @property
     def capacity(self) -> int:
         """The default budget."""
+        return 1 << 62
 
-    def read(self) -> Reading: ...
+    def read(self) -> Reading:
+        return Reading(0, 0, 0, 0, 0)
 
-    def reserved(self) -> int: ...
+    def reserved(self) -> int:
+        return self.read().reserved
 
     def release(self) -> None:
         """Gives back what the allocator holds unused."""
@@ -49,22 +56,28 @@ class Meter(Protocol):
 
     def overhead(self) -> int:
         """What is reserved and unused, yet of no use to a pass."""
+        return 0
 
     def slack(self, room: int) -> int:
         """What to leave of that room for the gaps between tensors."""
+        return room // 10 + min(room // 10, 24 * MIB)
 
     def holes(self) -> list[int]:
         """The unused stretches of what is reserved, where a tensor needs its bytes in one piece."""
+        return []
 
-    def set_aside(self, total: int, most: int) -> None:
-        """Has the allocator reserve `total` to `most` in all, with its unused part in one piece."""
+    def set_aside(self, _total: int, _most: int) -> bool:
+        """Has the allocator reserve between those, with its unused part in one piece. Says whether it can."""
+        return False
 
 
 def meter_of(device: torch.device) -> Meter:
-    return CardMeter(device.index) if device.type == "cuda" else HostMeter()
+    if device.type != "cuda":
+        return HostMeter()
+    return Meter() if torch.cuda.get_allocator_backend() == "pluggable" else CardMeter(device.index)
 
 
-class CardMeter:
+class CardMeter(Meter):
     spread = 4 / 3
 
     def __init__(self, index: int) -> None:
@@ -72,6 +85,7 @@ class CardMeter:
         self._total = torch.cuda.get_device_properties(index).total_memory
         # The most that has been reserved for small tensors, other streams and CUDA graphs.
         self._most_apart = 0
+        self._stream: int | None = None
 
     @property
     def capacity(self) -> int:
@@ -86,40 +100,39 @@ class CardMeter:
             used["current"], reserved["current"], used["peak"], reserved["peak"], used["allocated"]
         )
 
-    def reserved(self) -> int:
-        return self.read().reserved
-
     def release(self) -> None:
         self._pools()
         torch.cuda.empty_cache()
-
-    def settle(self) -> None:
-        pass
 
     def overhead(self) -> int:
         pools = self._pools()
         return self._most_apart - pools.used_apart + pools.crumbs
 
-    def slack(self, room: int) -> int:
-        return room // 10 + min(room // 10, 24 * MIB)
-
     def holes(self) -> list[int]:
         return self._pools().holes
 
-    def set_aside(self, total: int, most: int) -> None:
+    def set_aside(self, total: int, most: int) -> bool:
         """PyTorch's allocator never joins free neighbours that it reserved separately."""
+        if torch.cuda.get_allocator_backend() != "native":
+            return False
         pools, tolerance = self._pools(), total // 64
         lacking = total - pools.main - self._most_apart
         if lacking < tolerance and pools.free_segments <= 1 and pools.main + pools.apart <= most:
-            return
+            return True
         self.release()
         size = total - self._pools().main - self._most_apart
         # Where another process has the rest, tensors may still fit one by one.
         if 32 * MIB <= size < torch.cuda.mem_get_info(self._index)[0]:
             torch.empty(size - size % (2 * MIB), dtype=torch.uint8, device=torch.device("cuda", self._index))
+        return True
 
     def _pools(self) -> _Pools:
         stream = torch.cuda.current_stream(self._index).cuda_stream
+        if self._stream not in (None, stream):
+            # What was set aside for the last stream is of no use to this one.
+            torch.cuda.empty_cache()
+            self._most_apart = 0
+        self._stream = stream
         main: list[dict[str, Any]] = []
         apart: list[dict[str, Any]] = []
         for segment in _private_memory.allocator_segments(self._index):
@@ -153,41 +166,42 @@ class _Pools(NamedTuple):
     holes: list[int]
 
 
-class HostMeter:
+class HostMeter(Meter):
     """What malloc holds unused cannot be told from the rest, until it is released."""
 
     spread = 1.125
 
-    @functools.cached_property
+    def __init__(self) -> None:
+        self._capacity = min([os.sysconf("SC_PHYS_PAGES") * _PAGE, *cgroup_limits(Path("/"))])
+
+    @property
     def capacity(self) -> int:
-        return min([os.sysconf("SC_PHYS_PAGES") * _PAGE, *cgroup_limits(Path("/"))])
+        return self._capacity
 
     def read(self) -> Reading:
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        level, peak = self.reserved(), usage.ru_maxrss * 1024
-        return Reading(level, level, peak, peak, usage.ru_minflt * _PAGE)
+        usage, (level, left_out) = resource.getrusage(resource.RUSAGE_SELF), self._resident()
+        peak = max(usage.ru_maxrss * 1024 - left_out, level)
+        # Mapped files come and go, so without them the system's peak tells nothing of the limit.
+        return Reading(level, level, peak, peak if self.is_stated else 0, usage.ru_minflt * _PAGE)
 
     def reserved(self) -> int:
-        with open("/proc/self/statm", "rb", buffering=0) as file:  # noqa: PTH123 - twice as fast
-            return int(file.read(128).split()[1]) * _PAGE
+        return self._resident()[0]
+
+    def _resident(self) -> tuple[int, int]:
+        """At the machine's own limit the system drops mapped files' pages, so there they are left out."""
+        _, resident, of_files, _ = _STATM.read_bytes().split(maxsplit=3)
+        left_out = 0 if self.is_stated else int(of_files) * _PAGE
+        return int(resident) * _PAGE - left_out, left_out
 
     def release(self) -> None:
         if trim := getattr(_libc(), "malloc_trim", None):
             trim(0)
 
-    settle = release
-
-    def overhead(self) -> int:
-        return 0
+    def settle(self) -> None:
+        self.release()
 
     def slack(self, room: int) -> int:
         return room // 32 + 24 * MIB
-
-    def holes(self) -> list[int]:
-        return []
-
-    def set_aside(self, total: int, most: int) -> None:
-        pass
 
 
 @functools.cache

@@ -9,6 +9,9 @@ from .meters import Reading
 from .rounds import Graph, History, Round, Visit
 from .timeline import Kind, Moment, Needs, Span, Timeline
 
+# A round that goes on for longer is taken to have no end.
+_MOST_MOMENTS = 1 << 14
+
 
 class Ticket:
     """A call that waits for its backward. Dropping it, as autograd does with a graph, ends the wait."""
@@ -27,9 +30,10 @@ class Recorder:
         self._spread = spread
         self.history = History()
         self.round: Round | None = None
-        # The families of graphs whose backward has come in a later round than their forward.
-        self.outlasting: set[Hashable] = set()
+        # The families whose backward has come in a later round than their forward, as a generator's does.
+        self._outlasting: set[Hashable] = set()
         self._waiting: dict[int, weakref.ref[Ticket]] = {}
+        self._dropped: list[weakref.ref[Ticket]] = []
         self._saved = 0
         # Taken when the last pass ended, with what was saved then.
         self._last: tuple[Reading, int] | None = None
@@ -54,28 +58,36 @@ class Recorder:
         moments.append(
             Moment(Kind.EAGER, moments[-1].call, then.level - saved - self.round.base, rise, is_exact)
         )
-        for position in [position for position, ticket in self._waiting.items() if not ticket()]:
-            self._end_wait(position)
+        if self._dropped:
+            self._dropped.clear()
+            for position in [position for position, ticket in self._waiting.items() if not ticket()]:
+                self._end_wait(position)
 
     def end_round_if_over(self) -> None:
-        if not self.round or (not self.round.has_backward and 0 in self._waiting):
+        if not (current := self.round):
+            return
+        is_endless = len(current.timeline.moments) > _MOST_MOMENTS
+        if not is_endless and not current.has_backward and 0 in self._waiting:
+            return
+        if not is_endless and any(current.visits[one].key[0] in self._outlasting for one in self._waiting):
             return
         for position in [*self._waiting]:
             self._end_wait(position)
-        if self.round.visits:
-            self.history.add(self.round)
+        if not is_endless:
+            self.history.add(current)
         self.round = None
 
     def begin_forward(
         self, graph: Graph, accumulates: Hashable, needs: Needs, now: Reading, limit: int
     ) -> Ticket:
         current = self.round = self.round or Round(now.level, limit, Timeline(self._spread))
+        current.limit = limit
         ticket, moments = Ticket(graph, needs, current), current.timeline.moments
         key = graph.family, accumulates
         current.visits.append(Visit(weakref.ref(graph), graph.name, key, graph.fastest.peak))
         current.timeline.spans.append(Span(len(moments), len(moments), needs))
         moments.append(Moment(Kind.FORWARD, ticket.position, now.level - self._saved - current.base))
-        self._waiting[ticket.position] = weakref.ref(ticket)
+        self._waiting[ticket.position] = weakref.ref(ticket, self._dropped.append)
         self._saved += needs.saved
         return ticket
 
@@ -83,9 +95,10 @@ class Recorder:
         if self.round:
             self.round.has_backward = True
         if ticket.round is not self.round or ticket.position not in self._waiting:
-            self.outlasting.add(ticket.graph.family)
+            self._outlasting.add(ticket.graph.family)
             return
         outside = now.level - self._saved - ticket.round.base + unplanned
+        ticket.round.timeline.spans[ticket.position].backwards.append(len(ticket.round.timeline.moments))
         ticket.round.timeline.moments.append(
             Moment(Kind.RETAINING if retain else Kind.BACKWARD, ticket.position, outside)
         )

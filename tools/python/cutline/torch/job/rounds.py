@@ -5,12 +5,16 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from .holes import Event
 from .timeline import Kind, Needs, Timeline
 
-_MOST_REMEMBERED = 16
+# Reentrant checkpoints make a round of each block, and a recurrent net one of each length.
+_MOST_FIRST_CALLS, _MOST_FOR_EACH = 256, 16
+
+# A graph's family, and the gradients that it adds in place, which change both its plans and what follows it.
+Key = tuple[Hashable, Hashable]
 
 
 class Graph(Protocol):
@@ -44,8 +48,7 @@ class Visit:
 
     graph: weakref.ref[Graph]
     name: str
-    # With the gradients that it adds in place, which change both its plans and what follows it.
-    key: tuple[Hashable, Hashable]
+    key: Key
     size: int
 
 
@@ -60,7 +63,7 @@ class Round:
     allotted: dict[Hashable, tuple[int, list[Needs]]] = field(default_factory=dict)
 
     @property
-    def keys(self) -> list[tuple[Hashable, Hashable]]:
+    def keys(self) -> list[Key]:
         return [visit.key for visit in self.visits]
 
     @property
@@ -81,30 +84,38 @@ class Round:
 
 class History:
     def __init__(self) -> None:
-        # The latest comes last.
-        self._rounds: dict[Hashable, Round] = {}
+        # By the first call's key, and then by shape. The latest comes last.
+        self._rounds: dict[Key, dict[Hashable, Round]] = {}
 
     def rounds(self) -> list[Round]:
-        return [one for one in self._rounds.values() if one.is_whole()]
+        return [one for key in self._rounds for one in self.starting_with(key)]
 
-    def continuing(self, keys: Sequence[tuple[Hashable, Hashable]]) -> list[Round]:
-        """Those that began with these calls."""
-        return [one for one in self.rounds() if one.keys[: len(keys)] == keys]
+    def starting_with(self, key: Key) -> list[Round]:
+        return [one for one in self._rounds.get(key, {}).values() if one.is_whole()]
 
     def add(self, fresh: Round) -> None:
         """Of rounds that differ only in their sizes, the largest speaks for all."""
-        shape = fresh.shape
-        old = self._rounds.pop(shape, None)
+        key, shape = fresh.visits[0].key, fresh.shape
+        alike = self._rounds[key] = self._rounds.pop(key, {})
+        old = alike.pop(shape, None)
         if old and old.is_whole():
             sizes = [(was.size, now.size) for was, now in zip(old.visits, fresh.visits, strict=True)]
             if all(was == now for was, now in sizes):
                 _keep_tighter_bounds(old.timeline, fresh.timeline)
                 fresh.allotted = old.allotted
             elif all(was >= now for was, now in sizes):
-                old.base, fresh = fresh.base, old
-        self._rounds[shape] = fresh
-        if len(self._rounds) > _MOST_REMEMBERED:
-            del self._rounds[next(iter(self._rounds))]
+                old.base, old.limit, fresh = fresh.base, fresh.limit, old
+        alike[shape] = fresh
+        drop_oldest(alike, _MOST_FOR_EACH)
+        drop_oldest(self._rounds, _MOST_FIRST_CALLS)
+
+    def forget(self, past: Round) -> None:
+        self._rounds.get(past.visits[0].key, {}).pop(past.shape, None)
+
+
+def drop_oldest(table: dict[Any, Any], most: int) -> None:
+    if len(table) > most:
+        del table[next(iter(table))]
 
 
 def _keep_tighter_bounds(old: Timeline, fresh: Timeline) -> None:

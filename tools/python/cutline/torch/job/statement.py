@@ -79,7 +79,9 @@ def account(
 
 
 def text(shown: Account) -> str:
-    peak = max(shown.columns, key=lambda column: column.total, default=Column("rest", 0, Counter(), 0))
+    # After the last pass, nothing that a plan decides is left.
+    planned = [column for column in shown.columns if column.graphs]
+    peak = max(planned, key=lambda column: column.total, default=Column("rest", 0, Counter(), 0))
     rows = [
         *shown.fixed_rows(),
         *((f"graph {name}", size) for name, size in peak.graphs.items()),

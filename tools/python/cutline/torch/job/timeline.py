@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import heapq
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -77,6 +78,8 @@ class Span:
     last: int
     # The plan that it ran with.
     needs: Needs
+    # The moments of its own backward passes.
+    backwards: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -88,18 +91,18 @@ class Timeline:
 
     def shares(self, call: int, needs: Needs) -> list[int]:
         """What the call would hold at each moment of its span."""
+        span, (waiting, running) = self.spans[call], self._holdings(call, needs)
+        return [running.get(index, waiting) for index in range(span.first, span.last + 1)]
+
+    def _holdings(self, call: int, needs: Needs) -> tuple[int, dict[int, int]]:
+        """While it waits, and at the moments of its own passes."""
         span = self.spans[call]
         more_outputs = max(needs.outputs - span.needs.outputs, 0)
-        running = {
-            Kind.FORWARD: needs.forward,
-            Kind.BACKWARD: needs.backward + more_outputs,
-            Kind.RETAINING: needs.backward + more_outputs + needs.saved,
-        }
-        waiting = needs.saved + more_outputs
-        return [
-            running.get(moment.kind, waiting) if moment.call == call else waiting
-            for moment in self.moments[span.first : span.last + 1]
-        ]
+        running = {span.first: needs.forward}
+        for index in span.backwards:
+            retains = self.moments[index].kind is Kind.RETAINING
+            running[index] = needs.backward + more_outputs + needs.saved * retains
+        return needs.saved + more_outputs, running
 
     def keeps_outputs(self, call: int) -> bool:
         """Whether the script still seemed to hold them at the call's last moment."""
@@ -112,10 +115,14 @@ class Timeline:
             int(max(one.outside, one.outside * growth) + one.rise * growth * self.spread)
             for one in self.moments
         ]
-        for call, needs in enumerate(choices):
-            for index, share in enumerate(self.shares(call, needs), self.spans[call].first):
-                loads[index] += share
-        return loads
+        changes = [0] * (len(loads) + 1)
+        for call, (span, needs) in enumerate(zip(self.spans, choices, strict=True)):
+            waiting, running = self._holdings(call, needs)
+            changes[span.first] += waiting
+            changes[span.last + 1] -= waiting
+            for index, share in running.items():
+                loads[index] += share - waiting
+        return [load + held for load, held in zip(loads, itertools.accumulate(changes), strict=False)]
 
     def top(self, choices: Sequence[Needs], growth: float = 1) -> int:
         """The highest load at which some call holds anything."""
