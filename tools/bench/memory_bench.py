@@ -107,7 +107,7 @@ def in_a_process(name: str, mode: str) -> dict[str, float]:
     """Eager is the measure of the work, so it gets a card that it fits."""
     job = JOBS[name]
     command = [*(() if job.on_cpu else (str(RUN), "--dry")), sys.executable, __file__, "--only", name, mode]
-    card = {"DRY_CARD_MIB": str(1 << 20 if mode == "eager" else job.card_mib)}
+    card = {"DRY_CARD_MIB": str(999_999 if mode == "eager" else job.card_mib)}
     done = subprocess.run(command, env=os.environ | card, stdout=subprocess.PIPE, text=True, check=True)
     return dict(json.loads(done.stdout))
 
