@@ -1,6 +1,11 @@
 #include "runtime/kernel_cache.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstdlib>
+#include <fstream>
+#include <iomanip>
+#include <vector>
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -18,6 +23,15 @@ std::string header_of(std::string_view key, std::string_view bytes) {
   return fmt::format("cutline-cache 1 {} {} {}\n", key, bytes.size(), checksum_of(bytes));
 }
 
+bool is_key(std::string_view name) {
+  return !name.empty() && name.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+}
+
+bool is_entry(const fs::path& path) {
+  std::string word;
+  return std::ifstream(path) >> std::setw(16) >> word && word == "cutline-cache";
+}
+
 fs::path path_in_environment(const char* variable) {
   const char* value = std::getenv(variable);
   return value ? value : "";
@@ -33,8 +47,7 @@ fs::path default_cache_directory() {
 }
 
 fs::path KernelCache::entry_path(std::string_view key) const {
-  ensure(!key.empty() && key.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos,
-         "a cache key must be hex digits");
+  ensure(is_key(key), "a cache key must be hex digits");
   return directory_ / "kernels" / key;
 }
 
@@ -51,6 +64,7 @@ std::optional<std::string> KernelCache::get(std::string_view key) const {
   const size_t start = entry.find('\n') + 1;
   std::string bytes = entry.substr(start);
   if (entry.compare(0, start, header_of(key, bytes)) != 0) return std::nullopt;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   return bytes;
 }
 
@@ -67,6 +81,35 @@ void KernelCache::put(std::string_view key, std::string_view bytes) const {
   if (!file.write(header_of(key, bytes)) || !file.write(bytes) ||
       ::rename(temporary.c_str(), path.c_str()) != 0) {
     ::unlink(temporary.c_str());
+  }
+  // Listing the entries takes long, so a process does it at its first write, and then seldom.
+  static std::atomic<int64_t> written = int64_t{1} << 62;
+  written += std::ssize(bytes);
+  if (written < most_bytes_ / 16) return;
+  written = 0;
+  evict();
+}
+
+void KernelCache::evict() const {
+  struct Entry {
+    fs::file_time_type used;
+    int64_t bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code error, ignored;
+  for (fs::directory_iterator it(directory_ / "kernels", error), end; !error && it != end;
+       it.increment(error)) {
+    // The user may have pointed the cache at a folder with files of their own.
+    if (!is_key(it->path().filename().string()) || !it->is_regular_file(ignored)) continue;
+    const auto bytes = static_cast<int64_t>(it->file_size(ignored));
+    entries.push_back({it->last_write_time(ignored), std::max<int64_t>(bytes, 0), it->path()});
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  int64_t total = 0;
+  for (const Entry& entry : entries) {
+    total += entry.bytes;
+    if (total > most_bytes_ && is_entry(entry.path)) fs::remove(entry.path, ignored);
   }
 }
 

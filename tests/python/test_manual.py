@@ -139,6 +139,11 @@ def test_python(code):
         torch.testing.assert_close(names["bilinear"](x, w, y), torch.nn.functional.bilinear(x, y, w))
     elif "export(" in code:
         assert [8, 4096] in [one["shape"] for one in json.loads(Path("step.json").read_text())["inputs"]]
+    elif "prepare(" in code:
+        eager = build_model()
+        eager.load_state_dict(model.state_dict())
+        assert names["model"] is model
+        torch.testing.assert_close(gradients(model, tokens), gradients(eager, tokens))
     else:
         assert names["model"] is not model
         torch.testing.assert_close(gradients(names["model"], tokens), gradients(model, tokens))

@@ -94,6 +94,25 @@ TEST_CASE("a damaged cache entry is a miss until it is put again") {
   CHECK(cache.get("ab") == "kernel");
 }
 
+TEST_CASE("a full cache drops the entries unused for longest, and no other file") {
+  const ScratchDirectory scratch;
+  const KernelCache cache(scratch.path(), 2500);
+  const std::string bytes(1000, 'k');
+  cache.put("aa", bytes);
+  cache.put("bb", bytes);
+  write_file(scratch / "kernels/cafe", bytes);
+  const auto now = fs::file_time_type::clock::now();
+  fs::last_write_time(scratch / "kernels/cafe", now - std::chrono::hours(3));
+  fs::last_write_time(scratch / "kernels/aa", now - std::chrono::hours(2));
+  fs::last_write_time(scratch / "kernels/bb", now - std::chrono::hours(1));
+  CHECK(cache.get("aa"));
+  cache.put("cc", bytes);
+  CHECK(cache.get("aa"));
+  CHECK_FALSE(cache.get("bb"));
+  CHECK(cache.get("cc"));
+  CHECK(fs::exists(scratch / "kernels/cafe"));
+}
+
 TEST_CASE("a cache that cannot be written is no error") {
   const ScratchDirectory scratch;
   write_file(scratch / "file", "");

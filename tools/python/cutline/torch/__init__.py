@@ -3,5 +3,6 @@
 from cutline.torch.exporter import export
 from cutline.torch.job.ledger import ledger
 from cutline.torch.partitioner import Partitioner
+from cutline.torch.preparation import prepare
 
-__all__ = ["Partitioner", "export", "ledger"]
+__all__ = ["Partitioner", "export", "ledger", "prepare"]
