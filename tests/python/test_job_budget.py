@@ -11,6 +11,7 @@ import cutline.torch
 import pytest
 import torch
 from backend_kit import assert_close, compiled, fresh_compiler, output_of, step  # noqa: F401
+from cutline.torch import progress
 from cutline.torch.job.meters import cgroup_limits
 from cutline.torch.job.timeline import Kind, Moment, Needs, Span, Timeline
 from job_kit import HERE, LanguageModel
@@ -222,6 +223,19 @@ def test_new_plans_are_logged(caplog):
             model(torch.randint(2048, (4, 64)))[0].backward()
             model.zero_grad()
     assert caplog.text.count("graph LanguageModel.forward") == 1
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_terminal_is_shown_progress_and_then_one_line(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    model = compiled(LanguageModel(), memory="min")
+    for _ in range(4):
+        model(torch.randint(2048, (4, 64)))[0].backward()
+        model.zero_grad()
+    shown = capsys.readouterr().err
+    assert ("cutline: compiling LanguageModel.forward" in shown) == is_terminal
+    assert len(re.findall(r"a step takes .* MiB of .* MiB; saving memory adds .*\n", shown)) == is_terminal
 
 
 @pytest.mark.parametrize("memory", ["lots", -1, True, "12 GiBs"])

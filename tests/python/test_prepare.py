@@ -71,6 +71,13 @@ def test_with_room_to_spare_a_trainers_checkpointing_recomputes_nothing():
     assert model.is_gradient_checkpointing
 
 
+def test_a_trainer_may_call_the_trunk_by_itself():
+    eager, plans = llama(), []
+    model = prepare(copy.deepcopy(eager), on_plan=plans.append)
+    assert_close(*([one.model(input_ids=TOKENS).last_hidden_state] for one in (model, eager)), 1e-4)
+    assert len(plans) == 1
+
+
 def test_decoding_compiles_nothing():
     eager, plans = llama().eval(), []
     model = prepare(copy.deepcopy(eager), on_plan=plans.append)

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -22,8 +22,8 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 class _Call(threading.local):
-    # Whether a prepared model is being called for work that is worth compiling.
-    compiles = False
+    # Inside a prepared model's call, whether its work is worth compiling.
+    compiles: bool | None = None
 
 
 _call = _Call()
@@ -43,7 +43,7 @@ def prepare(model: Model, **options: Any) -> Model:
     # A break in the model's own loop would leave its head to eager code too.
     stacks = [(trunk, blocks) for trunk, blocks in _stacks_in(model) if trunk is not model]
     for trunk, blocks in stacks:
-        _TrunkForward(trunk, options)
+        _OuterForward(trunk, options)
         for block in blocks:
             _BlockForward(block, options)
     _ModelForward(model, options)
@@ -105,32 +105,28 @@ class _BlockForward(_Forward):
         return (self._compiled if _call.compiles else self.__wrapped__)(*args, **kwargs)
 
 
-class _TrunkForward(_Forward):
+class _OuterForward(_Forward):
+    """A model's, or a trunk's: some trainers call the trunk, and then the head by themselves."""
+
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
-
-
-class _ModelForward(_Forward):
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_training = torch.is_grad_enabled() and self._module.training
+        if _call.compiles is not None:
+            return self._run(args, kwargs)
         # Decoding meets a new size at every token, and has no loss to run in chunks.
-        if not is_training and kwargs.get("labels") is None:
-            return self.__wrapped__(*args, **kwargs)
+        compiles = (torch.is_grad_enabled() and self._module.training) or kwargs.get("labels") is not None
         # A cache would tell the blocks apart, and hold memory that a loss has no use for.
-        if (
-            self._takes_use_cache
-            and kwargs.get("use_cache") is None
-            and kwargs.get("past_key_values") is None
-        ):
+        wants_cache = kwargs.get("use_cache") is not None or kwargs.get("past_key_values") is not None
+        if compiles and not wants_cache and self._takes_use_cache:
             kwargs["use_cache"] = False
-        was_compiling, _call.compiles = _call.compiles, True
+        _call.compiles = compiles
         try:
-            with _without_checkpointing(self._module):
-                return self._compiled(*args, **kwargs)
+            with _without_checkpointing(self._module) if compiles else contextlib.nullcontext():
+                return self._run(args, kwargs)
         finally:
-            _call.compiles = was_compiling
+            _call.compiles = None
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
     @functools.cached_property
     def _takes_use_cache(self) -> bool:
@@ -141,6 +137,11 @@ class _ModelForward(_Forward):
         return "use_cache" in own or (
             passes_on and any("use_cache" in inspect.signature(one).parameters for one in forwards)
         )
+
+
+class _ModelForward(_OuterForward):
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return (self._compiled if _call.compiles else self.__wrapped__)(*args, **kwargs)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private
+from cutline.torch import _private, progress
 
 from . import (
     aliasing,
@@ -48,9 +48,13 @@ def compile_graph(
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs, module)
     einsum.keep_whole(module)
     attention.choose_kernels(module)
-    wrapped = _private.trace_and_compile(
-        module, example_inputs, dense_tangents=aliasing.has_overlapping_output(module), **compiler.stages()
-    )
+    with progress.showing(f"tracing the backward of {compiler.name}"):
+        wrapped = _private.trace_and_compile(
+            module,
+            example_inputs,
+            dense_tangents=aliasing.has_overlapping_output(module),
+            **compiler.stages(),
+        )
     step = compiler.direct or wrapped
     if compiler.may_defer:
         step = deferred.delivering(step)
@@ -82,7 +86,7 @@ class Compiler:
         self.may_defer = False
         results = _private.tree_leaves(traced.graph.output_node().args) if traced else []
         self._result_names = [getattr(node, "name", "") for node in results]
-        self._name = _private.traced_function(traced) if traced else "the step"
+        self.name = _private.traced_function(traced) if traced else "the step"
         # AOTAutograd keeps the compiler, which must not keep the user's tensors.
         self._input_types = [type(one) for one in inputs]
         self._weights = {position for position, one in enumerate(inputs) if _is_weight(one)}
@@ -147,7 +151,7 @@ class Compiler:
         return _private.boxed(lambda args: step.infer(args))
 
     def _source(self, module: fx.GraphModule, num_fwd_outputs: int, parameters: Collection[int]) -> Source:
-        source = Source(module, num_fwd_outputs, parameters, self._weights, self._name, self._result_names)
+        source = Source(module, num_fwd_outputs, parameters, self._weights, self.name, self._result_names)
         self.may_defer = bool(self._result_names and deferral.find_recipes(source))
         return dataclasses.replace(source, may_defer=self.may_defer)
 

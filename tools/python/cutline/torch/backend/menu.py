@@ -12,7 +12,7 @@ from torch import fx
 
 from cutline import _core
 from cutline.plan import Plan, parse_options
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, fx_nodes, progress
 from cutline.torch.job import names
 from cutline.torch.job.holes import Event
 from cutline.torch.job.timeline import Needs
@@ -54,7 +54,7 @@ class Menu:
         self._shared, self._symbols, source = shared, symbols, shared.source
         self._cut = shared.settings.cut_for(device_of(source.module))
         self._planner = Planner(source, self._cut, symbols)
-        with shared.lock:
+        with shared.lock, progress.showing(f"planning {source.name}"):
             traced, plan = self._planner.fastest()
         self.family: Hashable = shared.identity
         self.name = source.name
@@ -87,7 +87,8 @@ class Menu:
     def options(self, accumulates: Hashable) -> Sequence[Needs]:
         with self._shared.lock:
             if accumulates not in self._options:
-                self._options[accumulates] = self._search(cast("Sequence[str] | None", accumulates))
+                with progress.showing(f"looking for leaner plans of {self.name}"):
+                    self._options[accumulates] = self._search(cast("Sequence[str] | None", accumulates))
             return self._options[accumulates]
 
     def prepare(self, needs: Needs) -> Specialization:
@@ -128,16 +129,19 @@ class Menu:
             offers = [offer for offer in offers if offer.totals.peak_bytes <= own]
         options = [Needs.of_offer(offer)._replace(source=_Item(traced, offer)) for offer in offers]
         best = min((one.cost for one in options), default=0)
+        quickest = min((one.seconds for one in options), default=0.0)
+        options = [one._replace(seconds=one.seconds - quickest) for one in options]
         return [*options, self.fastest._replace(cost=best - 1)]
 
     def _compiled(self, item: _Item) -> Specialization:
         shared = self._shared
         if not item.code:
-            item.code = Specialization(
-                shared.source, shared.settings, self._symbols, item.traced, self._plan_of(item)
-            )
-            # Now, since the compiler's own memory would come on top of what forward saves.
-            item.code.prepare_backward(shared.absent)
+            with progress.showing(f"compiling {self.name}"):
+                item.code = Specialization(
+                    shared.source, shared.settings, self._symbols, item.traced, self._plan_of(item)
+                )
+                # Now, since the compiler's own memory would come on top of what forward saves.
+                item.code.prepare_backward(shared.absent)
         return item.code
 
     def _searcher(self, traced: Traced) -> _core.Search:

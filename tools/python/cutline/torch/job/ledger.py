@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from cutline.errors import UserError
+from cutline.torch import progress
 
 from . import chart, refusals, statement
 from .budget import Budget
@@ -221,6 +222,10 @@ class Ledger:
 
     def _announce(self) -> None:
         limit, allotment = self._chooser.limit, self._chooser.allotment
+        if allotment and progress.owes_result():
+            progress.show_result(
+                statement.headline(allotment.forecast.top(allotment.choices), limit, allotment.choices)
+            )
         if not allotment or not (self.reports or _log.isEnabledFor(logging.INFO)):
             return
         key = limit, len(self.reports), *allotment.forecast.past.keys, *(one[:4] for one in allotment.choices)

@@ -106,7 +106,7 @@ class CardMeter(Meter):
 
     def overhead(self) -> int:
         pools = self._pools()
-        return self._most_apart - pools.used_apart + pools.crumbs
+        return self._kept_apart - pools.used_apart + pools.crumbs
 
     def holes(self) -> list[int]:
         return self._pools().holes
@@ -116,15 +116,20 @@ class CardMeter(Meter):
         if torch.cuda.get_allocator_backend() != "native":
             return False
         pools, tolerance = self._pools(), total // 64
-        lacking = total - pools.main - self._most_apart
+        lacking = total - pools.main - self._kept_apart
         if lacking < tolerance and pools.free_segments <= 1 and pools.main + pools.apart <= most:
             return True
         self.release()
-        size = total - self._pools().main - self._most_apart
+        size = total - self._pools().main - self._kept_apart
         # Where another process has the rest, tensors may still fit one by one.
         if 32 * MIB <= size < torch.cuda.mem_get_info(self._index)[0]:
             torch.empty(size - size % (2 * MIB), dtype=torch.uint8, device=torch.device("cuda", self._index))
         return True
+
+    @property
+    def _kept_apart(self) -> int:
+        """Other streams, such as FSDP's, reserve more once their caches are left alone."""
+        return self._most_apart * 5 // 4
 
     def _pools(self) -> _Pools:
         stream = torch.cuda.current_stream(self._index).cuda_stream

@@ -78,6 +78,12 @@ def account(
     return made
 
 
+def headline(top: int, limit: int, choices: Sequence[Needs]) -> str:
+    added = sum(one.seconds for one in choices)
+    cost = f"saving memory adds a predicted {added * 1e3:,.0f} ms" if added else "the fastest plans fit"
+    return f"a step takes {in_mib(top)} of {in_mib(limit)}; {cost}"
+
+
 def text(shown: Account) -> str:
     # After the last pass, nothing that a plan decides is left.
     planned = [column for column in shown.columns if column.graphs]

@@ -25,6 +25,8 @@ class Needs(NamedTuple):
     cost: int = 0
     # What its owner makes the plan from.
     source: Any = None
+    # Predicted. On a menu, what it takes beyond the fastest.
+    seconds: float = 0
 
     @staticmethod
     def of(totals: _core.Totals, cost: int = 0, source: Any = None) -> Needs:
@@ -35,7 +37,9 @@ class Needs(NamedTuple):
     @staticmethod
     def of_offer(offer: _core.Offer) -> Needs:
         marks, flops, seconds = offer.rank
-        return Needs.of(offer.totals, (marks << 160) + (flops << 80) + int(seconds * 1e12), offer)
+        return Needs.of(offer.totals, (marks << 160) + (flops << 80) + int(seconds * 1e12), offer)._replace(
+            seconds=seconds
+        )
 
     @property
     def peak(self) -> int:
