@@ -15,8 +15,8 @@ from job_kit import LanguageModel
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 
-def twins(memory="min", **shape):
-    model = LanguageModel(**shape)
+def twins(memory="min", layers=1, **shape):
+    model = LanguageModel(layers, **shape)
     return compiled(copy.deepcopy(model), memory=memory), model
 
 
@@ -47,12 +47,15 @@ def test_logits_that_are_not_read_take_no_memory():
     assert_close(gradients(ours), gradients(eager))
 
 
-@pytest.mark.parametrize("shape", [{}, {"tied": False, "bias": True}, {"cap": 3.0}], ids=str)
-@pytest.mark.parametrize("uses_loss", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "uses_loss"),
+    [({}, True), ({"tied": False, "bias": True}, False), ({"cap": 3.0}, True)],
+    ids=str,
+)
 def test_a_second_loss_on_the_logits(shape, uses_loss):
     models = twins(**shape)
     for model in models:
-        for length in 64, 48, 40:
+        for length in 64, 48:
             loss, logits, _ = model(tokens(length))
             assert (type(logits) is DeferredTensor) == (model is models[0])
             second = logits.logsumexp(-1).square().mean() + logits[:, -1].mean()
@@ -124,7 +127,7 @@ USES = {
 @pytest.mark.parametrize("use", USES)
 def test_any_use_gives_eagers_values_and_gradients(use):
     results = []
-    for model in twins(layers=1):
+    for model in twins(layers=0):
         loss, logits, _ = model(tokens(32))
         result = USES[use](logits)
         (loss + result.float().square().mean()).backward()

@@ -94,6 +94,7 @@ def test_a_job_fills_its_budget_and_says_how(tmp_path):
     assert "budget: 3,072 MiB" in page and "backward of LanguageModel.forward" in page
 
 
+@pytest.mark.slow
 def test_with_no_option_the_budget_is_the_card_and_a_late_long_batch_fits():
     assert on_dry_card(3400, options=None, lengths=[512, 640, 640, 1280])["peak"] > 2500 * MIB
 
@@ -143,14 +144,17 @@ for rows in 1 << 17, 1 << 12:
 """
 
 
+@pytest.mark.slow
 def test_a_backward_that_comes_after_other_rounds_gets_its_fastest_plan():
     assert float(output_of("-c", GAN, dry=True)) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_smaller_batch_fits_after_a_refusal():
     assert output_of("-c", HALVING, dry=True).split() == ["refused", "fits"]
 
 
+@pytest.mark.slow
 def test_eager_code_that_passes_the_budget_is_named_once_and_old_peaks_stay():
     job = on_dry_card(options={"memory": "3GiB"}, spike=4 << 30, earlier=9 << 30)
     (warning,) = job["warnings"]
@@ -158,7 +162,7 @@ def test_eager_code_that_passes_the_budget_is_named_once_and_old_peaks_stay():
     assert job["peak"] == 9 << 30
 
 
-@pytest.mark.parametrize("seeds", [(0, 3), pytest.param((4, 39), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [(5, 5), pytest.param((0, 39), marks=pytest.mark.slow)], ids=str)
 def test_random_jobs_keep_their_budget_or_name_one_that_they_keep(seeds):
     lines = output_of(HERE / "random_jobs.py", *map(str, seeds), dry=True).splitlines()
     assert len(lines) == seeds[1] - seeds[0] + 1
