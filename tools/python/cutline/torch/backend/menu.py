@@ -60,6 +60,8 @@ class Menu:
         self.name = source.name
         self._fastest = _Item(traced, plan=plan)
         self.fastest = Needs.of(plan._plan.totals, -1, self._fastest)
+        # Readings cost a small step much of its time.
+        self.uncounted_calls = 0
         self._options: dict[Hashable, list[Needs]] = {}
 
     @functools.cached_property

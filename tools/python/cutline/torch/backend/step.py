@@ -89,10 +89,13 @@ class CompiledStep:
                 outputs, saved, call = menu.prepare(needs).forward(args, make_room)
             call.watch = functools.partial(self._ledger.outside_rounds, menu, needs, self._budget)
             return outputs, saved, call
+        if menu.uncounted_calls > 0:
+            menu.uncounted_calls -= 1
+            return menu.prepare(menu.fastest).forward(args)
         weights, homes = self._gradients_in_place({name: args[place] for name, place in menu.weights.items()})
         with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
             outputs, saved, call = menu.prepare(ticket.needs).forward(args, make_room)
-        call.ticket = ticket
+        call.ticket, menu.uncounted_calls = ticket, ticket.calls_to_spare
         if ticket.is_tight:
             call.weights, call.homes = weights, homes
             self._wants_homes |= len(weights) > len(homes) and self._ledger.device.type == "cuda"

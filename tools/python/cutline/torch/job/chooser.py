@@ -25,6 +25,7 @@ _STEADY = 32
 # Each costs a compilation.
 _MOST_TRIES = 8
 _MOST_ALLOTMENTS = 32
+_MOST_SPARED_CALLS = 128
 
 
 class Allotment(NamedTuple):
@@ -53,6 +54,8 @@ class Chooser:
         # The remembered rounds that began as this one has.
         self._pasts: list[Round] = []
         self._overhead = 0
+        # What the round adds to its base under the fastest plans.
+        self._roomy_rise = 0
 
     def begin_round(self) -> None:
         self.is_tight, self.allotment = False, None
@@ -62,6 +65,13 @@ class Chooser:
         if self.is_tight:
             self._meter.settle()
         return self._meter.read()
+
+    def calls_to_spare(self) -> int:
+        """How many more calls of a graph need no ledger, if its whole round is a trifle beside the room."""
+        if self.is_tight or not self.allotment or self.limit < self._meter.capacity:
+            return 0
+        times = (self.limit - self.allotment.forecast.base) // max(self._roomy_rise, 1)
+        return min(times // 4, _MOST_SPARED_CALLS) if times >= 2 * _UNSEEN_SHARE else 0
 
     def is_leanest(self) -> bool:
         if not self.allotment:
@@ -81,9 +91,8 @@ class Chooser:
             return self._for_the_unseen(graph, accumulates, budget)
         forecast = self._most_demanding(graph)
         if not self.is_tight:
-            if not budget.is_min and self._is_roomy(
-                forecast.base, forecast.top(forecast.fastest()) - forecast.base
-            ):
+            self._roomy_rise = forecast.top(forecast.fastest()) - forecast.base
+            if not budget.is_min and self._is_roomy(forecast.base, self._roomy_rise):
                 self.allotment = Allotment(forecast, forecast.fastest())
                 return graph.fastest
             self._tighten()

@@ -86,7 +86,7 @@ class Ledger:
                 if (now := self.meter.read()).reserved > chooser.limit:
                     chooser.excesses.warn(now.reserved, f"before the forward pass of {graph.name}")
             ticket = self._recorder.begin_forward(graph, accumulates, needs, now, chooser.limit)
-            ticket.is_tight = chooser.is_tight
+            ticket.is_tight, ticket.calls_to_spare = chooser.is_tight, chooser.calls_to_spare()
         with self._running(graph, needs, now, "forward") as make_room:
             yield ticket, make_room
 

@@ -16,13 +16,15 @@ _MOST_MOMENTS = 1 << 14
 class Ticket:
     """A call that waits for its backward. Dropping it, as autograd does with a graph, ends the wait."""
 
-    __slots__ = ("__weakref__", "graph", "is_tight", "needs", "position", "round")
+    __slots__ = ("__weakref__", "calls_to_spare", "graph", "is_tight", "needs", "position", "round")
 
     def __init__(self, graph: Graph, needs: Needs, in_round: Round) -> None:
         self.graph, self.needs, self.round = graph, needs, in_round
         self.position = len(in_round.visits)
         # Whether its round comes near the budget.
         self.is_tight = False
+        # How many of its graph's next calls at these sizes may go uncounted.
+        self.calls_to_spare = 0
 
 
 class Recorder:
