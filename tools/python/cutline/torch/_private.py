@@ -609,7 +609,8 @@ def traced_function(module: fx.GraphModule) -> str:
     context = torch._guards.TracingContext.try_get()
     code = context.traced_code[0] if context and context.traced_code else None
     if code and not code.co_flags & inspect.CO_VARARGS:
-        return f"{code.co_qualname} ({Path(code.co_filename).name})"
+        name = re.sub(r"torch_dynamo_resume_in_(\w+)_at_(\d+)", r"\1 from line \2", code.co_qualname)
+        return f"{name} ({Path(code.co_filename).name})"
     # A decorator's wrapper, and those all look alike.
     traces = (node.meta.get("stack_trace") or "" for node in module.graph.nodes)
     found = next(filter(None, (re.search(r'([^/"]+)", line \d+, in forward', one) for one in traces)), None)

@@ -55,5 +55,6 @@ def _section(shown: statement.Account) -> str:
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="The job&#39;s memory, pass by pass">'
         f'{"".join(shapes)}<path d="M0 {line:.1f}H{_WIDTH}" stroke="var(--alarm)" stroke-dasharray="6 4"/>'
         f'<text x="4" y="{line - 5:.1f}" fill="var(--alarm)">budget: {in_mib(shown.limit)}</text></svg>'
-        f"<pre>{html.escape(statement.text(shown))}</pre></section>"
+        f'<pre style="white-space:pre-wrap">'
+        f"{html.escape(statement.text(shown))}</pre></section>"
     )
