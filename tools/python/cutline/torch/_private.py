@@ -1,15 +1,14 @@
-"""Every use of PyTorch's private API but Inductor's and attention's, so that little else can break."""
+"""PyTorch's private API, so that little else can break. The `_private_*` modules hold the rest of it."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import re
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 import torch
@@ -21,7 +20,6 @@ from torch._functorch import config as functorch_config
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd import descriptors, utils
 from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
-from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.compile_utils import fx_graph_cse
 from torch._inductor.cudagraph_trees import cudagraphify_impl
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
@@ -29,7 +27,7 @@ from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_leaves_with_path, tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import CheckpointPolicy
 from torch.utils.flop_counter import flop_registry
 
@@ -615,67 +613,3 @@ def traced_function(module: fx.GraphModule) -> str:
     traces = (node.meta.get("stack_trace") or "" for node in module.graph.nodes)
     found = next(filter(None, (re.search(r'([^/"]+)", line \d+, in forward', one) for one in traces)), None)
     return f"forward ({found[1]})" if found else "the step"
-
-
-# Export
-
-
-class _Traced(Exception):
-    """Stops compilation, and the call, once the joint graph exists."""
-
-
-class TracedStep(NamedTuple):
-    module: fx.GraphModule
-    num_fwd_outputs: int
-    # The caller's tensor behind each placeholder that is one.
-    tensors: dict[fx.Node, Any]
-
-
-def trace_step(mod: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TracedStep | None:
-    """The joint graph of `mod(*args, **kwargs)`, which is not run. None if nothing needs a gradient."""
-    found: list[TracedStep] = []
-
-    def stop(*_: Any, **__: Any) -> Any:
-        raise _Traced
-
-    def backend(module: fx.GraphModule, inputs: list[Any]) -> Any:
-        def keep(joint: fx.GraphModule, _: Any, *, num_fwd_outputs: int, **__: Any) -> Any:
-            described = {node: description_of(node) for node in joint.graph.find_nodes(op="placeholder")}
-            plain = {
-                node: one for node, one in described.items() if isinstance(one, descriptors.PlainAOTInput)
-            }
-            found.append(
-                TracedStep(joint, num_fwd_outputs, {node: inputs[one.idx] for node, one in plain.items()})
-            )
-            stop()
-
-        with (
-            contextlib.suppress(_Traced),
-            functorch_config.patch(enable_autograd_cache=False, backward_pass_autocast="off"),
-        ):
-            aot_module_simplified(
-                module, inputs, stop, partition_fn=keep, keep_inference_input_mutations=True
-            )
-        return stop
-
-    def step(*args: Any, **kwargs: Any) -> Any:
-        return mod(*args, **kwargs)
-
-    # Dynamo files what it compiles under the code object, and gives up on one after a few entries.
-    step.__code__ = step.__code__.replace()
-    with contextlib.suppress(_Traced), torch.enable_grad():
-        torch.compile(step, backend=backend, fullgraph=True, dynamic=False)(*args, **kwargs)
-    return found[0] if found else None
-
-
-def paths_of_leaves(tree: Any) -> list[tuple[str, Any]]:
-    """Each leaf of nested lists, tuples and dicts, with its path: ("batch.0", leaf)."""
-
-    def word(key: Any) -> str:
-        return str(next(getattr(key, field) for field in ("key", "idx", "name") if hasattr(key, field)))
-
-    return [(".".join(map(word, path)), leaf) for path, leaf in tree_leaves_with_path(tree)]
-
-
-def uncompiled(model: Any) -> Any:
-    return model._orig_mod if isinstance(model, torch._dynamo.OptimizedModule) else model

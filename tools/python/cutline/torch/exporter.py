@@ -12,7 +12,7 @@ from torch import fx, nn
 from cutline.errors import UserError
 from cutline.graph import Graph
 
-from . import _private
+from . import _private_export
 from .fx_graph import read_joint
 
 
@@ -30,9 +30,9 @@ def export(
     graph. `stateful_random` forbids recomputing random ops, as PyTorch's own kernels would.
     """
     args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {})
-    model = _private.uncompiled(model)
+    model = _private_export.uncompiled(model)
     name = name or getattr(model, "__name__", type(model).__name__)
-    step = _private.trace_step(model, args, kwargs)
+    step = _private_export.trace_step(model, args, kwargs)
     if step is None:
         raise UserError(f"no result of {name} requires a gradient, so there is no training step to export")
     known = _names_of_tensors(model, args, kwargs)
@@ -67,6 +67,6 @@ def _names_of_tensors(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     except (TypeError, ValueError):
         bound = {"args": args, **kwargs}
     names: dict[int, str] = {}
-    for path, value in (*named, *_private.paths_of_leaves(bound)):
+    for path, value in (*named, *_private_export.paths_of_leaves(bound)):
         names.setdefault(id(value), path)
     return names
