@@ -5,7 +5,6 @@ A plan that leaves them out is free to run their readers in chunks.
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from torch import fx
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 
-from .layouts import base_of, is_dense, layout_of
+from .layouts import base_of, bytes_of, is_dense
 from .overwrites import storage_of
 from .source import Source
 
@@ -34,7 +33,9 @@ class Recipe:
     ingredients: list[fx.Node]
 
     def is_worthwhile(self, symbols: Mapping[str, int], peak: int) -> bool:
-        made, *kept = (_bytes_of(node, symbols) for node in (self.steps[-1], *self.ingredients))
+        made, *kept = (
+            bytes_of(fx_nodes.value_of(node), symbols) for node in (self.steps[-1], *self.ingredients)
+        )
         return made > 1.5 * sum(kept) and made * 16 > peak
 
     def make(self, ingredients: Sequence[torch.Tensor], symbols: Mapping[str, int]) -> torch.Tensor:
@@ -136,10 +137,5 @@ def _views_to_base(node: fx.Node) -> list[fx.Node]:
         views.insert(0, node)
         node = node.all_input_nodes[0]
     whole = fx_nodes.value_of(base)
-    is_all_read = bool(views) and _bytes_of(base, None) <= _bytes_of(views[-1], None)
+    is_all_read = bool(views) and bytes_of(whole) <= bytes_of(fx_nodes.value_of(views[-1]))
     return views if node is base and is_all_read and is_dense(whole) else []
-
-
-def _bytes_of(node: fx.Node, symbols: Mapping[str, int] | None) -> int:
-    value = fx_nodes.value_of(node)
-    return int(math.prod(layout_of(value, symbols).shape) * value.itemsize)

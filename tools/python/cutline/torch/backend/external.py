@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from cutline.torch.fx_graph import DTYPES, JointGraph
 
 from .collectives import is_waited_for_later
 from .cpu_values import CpuValues
-from .layouts import is_dense, layout_of
+from .layouts import bytes_of, is_dense, layout_of
 
 # Most of ATen's kernels may count on a `contiguous()` that was traced before them. These take any strides.
 _TAKES_ANY_STRIDES = re.compile(
@@ -91,7 +90,7 @@ class ExternalCall:
         self.operands, self.cpu_values = operands, cpu_values
         results = [example_of(joint, name) for name in self.paths]
         self.result_bytes = sum(
-            math.prod(layout_of(one, symbols).shape) * one.itemsize
+            bytes_of(one, symbols)
             for one in results
             if isinstance(one, torch.Tensor) and one.layout == torch.strided
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -24,6 +25,10 @@ def layout_of(example: torch.Tensor, symbols: Mapping[str, int] | None = None) -
         [_private.hint(stride, symbols) for stride in example.stride()],
         _private.hint(example.storage_offset(), symbols),
     )
+
+
+def bytes_of(example: torch.Tensor, symbols: Mapping[str, int] | None = None) -> int:
+    return math.prod(layout_of(example, symbols).shape) * example.itemsize
 
 
 def is_dense(example: torch.Tensor, symbols: Mapping[str, int] | None = None) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
+import torch
 from torch import fx
 
 from cutline import _core
@@ -19,7 +20,6 @@ from cutline.torch.job.timeline import Needs
 
 from .deferral import find_recipes
 from .external import Boundary
-from .limits import device_of
 from .overwrites import storage_of
 from .planning import Planner, Traced
 from .settings import Settings
@@ -42,6 +42,7 @@ class Family:
 
     source: Source
     settings: Settings
+    device: torch.device
     # Planning edits the graph for a moment.
     lock: threading.RLock
     # The tangents that its last backward lacked.
@@ -52,7 +53,7 @@ class Family:
 class Menu:
     def __init__(self, shared: Family, symbols: Mapping[str, int]) -> None:
         self._shared, self._symbols, source = shared, symbols, shared.source
-        self._cut = shared.settings.cut_for(device_of(source.module))
+        self._cut = shared.settings.cut_for(shared.device)
         self._planner = Planner(source, self._cut, symbols)
         with shared.lock, progress.showing(f"planning {source.name}"):
             traced, plan = self._planner.fastest()
@@ -67,7 +68,7 @@ class Menu:
     @functools.cached_property
     def weights(self) -> dict[str, int]:
         """The inputs that get a gradient and that come as the script has them, with their positions."""
-        joint, device = self._fastest.traced.joint, device_of(self._shared.source.module)
+        joint, device = self._fastest.traced.joint, self._shared.device
         return {
             name: position
             for position, node in enumerate(fx_nodes.forward_inputs(self._shared.source.module))
@@ -100,7 +101,7 @@ class Menu:
             return item.code
         with self._shared.lock:
             if not item.is_announced:
-                self._shared.settings.announce(self._plan_of(item), device_of(self._shared.source.module))
+                self._shared.settings.announce(self._plan_of(item), self._shared.device)
                 item.is_announced = True
             return self._compiled(item)
 

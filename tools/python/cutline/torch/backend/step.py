@@ -45,7 +45,7 @@ class CompiledStep:
         self._budget, self._replays = settings.memory, settings.replays
         ledger = self._ledger = ledger_of(device_of(source.module))
         ledger.note_tracing()
-        family = self._family = Family(source, settings, threading.RLock())
+        family = self._family = Family(source, settings, ledger.device, threading.RLock())
         self._wants_homes = False
         self._fixed: weakref.WeakKeyDictionary[Menu, Needs] = weakref.WeakKeyDictionary()
 

@@ -14,7 +14,7 @@ from cutline.torch import _private, _private_memory, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 
 from .external import example_of, needs_copy, strides_wanted
-from .layouts import layout_of
+from .layouts import bytes_of, layout_of
 
 # oneDNN pads channels to whole vectors.
 _CHANNEL_BLOCK = 16
@@ -42,7 +42,7 @@ def layout_copies(joint: JointGraph, plan: Plan, symbols: Mapping[str, int]) -> 
             wanted = strides_wanted(node, example, symbols) if node else None
             if wanted and len(wanted) == len(strides):
                 shape = layout_of(example, symbols).shape
-                size += math.prod(shape) * example.itemsize if needs_copy(shape, strides, wanted) else 0
+                size += bytes_of(example, symbols) if needs_copy(shape, strides, wanted) else 0
         if size:
             copies[name] = size
     return copies
