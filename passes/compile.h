@@ -21,6 +21,8 @@ struct CompileOptions {
   bool host_runs_opaque_ops = false;
   // Given the text of each stage, if set.
   std::function<void(std::string_view stage, std::string_view text)> dump;
+  // The program then has no gradients, for a caller that takes backward from compile_backward().
+  bool forward_only = false;
 };
 
 // `graph` is legalised. A SystemError in a build without the code generator.

@@ -71,21 +71,33 @@ std::vector<Draft> rewrite(const Trace& trace, const CutOptions& options, bool m
   if (!memory_counts) drafts.resize(1);
   for (Draft& draft : drafts) {
     if (options.rewrites()) draft.graph = checked("rewrite", rewrite_for_cut(draft.graph));
-    draft.graph = checked("attention", expand_attention(draft.graph, target_of(options)));
+    const auto attends = [](const Node& node) {
+      return node.as<op::Attention>() || node.as<op::AttentionBackward>();
+    };
+    if (options.dump || std::ranges::any_of(draft.graph.nodes, attends))
+      draft.graph = checked("attention", expand_attention(draft.graph, target_of(options)));
     if (!trace.volatile_inputs.empty())
       draft.graph = checked("copies", read_through_copies(draft.graph, trace.volatile_inputs));
   }
   return drafts;
 }
 
-// Chunking proposes further forms. The frontier then takes each that a budget could pick through the stages
-// "legalize" and "schedule": the cut, the order of the nodes, fusion and the placing of buffers.
-Frontier search(std::vector<Draft> drafts, const CutOptions& options, ChunkGoal goal, const Trace& trace) {
+std::vector<Proposal> proposals_of(std::vector<Draft> drafts) {
   std::vector<Proposal> proposals;
+  proposals.reserve(drafts.size());
   for (Draft& draft : drafts) {
     proposals.push_back({.graph = std::make_shared<const Graph>(std::move(draft.graph)),
                          .contractions = std::move(draft.contractions)});
-    if (options.chunk && options.rewrites()) propose_chunking(proposals.back(), goal);
+  }
+  return proposals;
+}
+
+// Chunking proposes further forms. The frontier then takes each that a budget could pick through the stages
+// "legalize" and "schedule": the cut, the order of the nodes, fusion and the placing of buffers.
+Frontier search(std::vector<Proposal> proposals, const CutOptions& options, ChunkGoal goal,
+                const Trace& trace) {
+  for (Proposal& proposal : proposals) {
+    if (options.chunk && options.rewrites()) propose_chunking(proposal, goal);
   }
   return {std::move(proposals), options, device_of(options), &trace};
 }
@@ -179,19 +191,28 @@ Graph run_stage(std::string_view name, const Graph& graph, const CutOptions& opt
 }  // namespace
 
 Plan plan_step(const Trace& trace, const CutOptions& options) {
+  std::vector<std::string> copied;
+  return plan_step(trace, options, copied);
+}
+
+Plan plan_step(const Trace& trace, const CutOptions& options, std::vector<std::string>& copied) {
   const ChunkGoal goal = options.peak_memory   ? ChunkGoal::Peak
                          : options.saved_bytes ? ChunkGoal::SavedBytes
                                                : ChunkGoal::Speed;
   std::vector<Draft> drafts = rewrite(trace, options, /*memory_counts=*/goal != ChunkGoal::Speed);
-  const auto pick = [&](std::vector<Draft> given) {
-    return or_throw(search(std::move(given), options, goal, trace).pick(options.peak_memory));
+  for (Draft& draft : drafts) copy_outputs(draft.graph, copied);
+  const std::vector<Proposal> plain = proposals_of(std::move(drafts));
+  const auto pick = [&](std::vector<Proposal> proposals) {
+    return or_throw(search(std::move(proposals), options, goal, trace).pick(options.peak_memory));
   };
-  Plan plan = pick(trace.volatile_outputs.empty() ? std::exchange(drafts, {}) : drafts);
+  Plan plan = pick(plain);
   // A copy may cost a kernel and memory, so only an output that a plan has been seen to save gets one.
-  for (std::vector<std::string> outputs; note_saved_outputs(plan, trace, outputs);) {
-    std::vector<Draft> guarded = drafts;
-    for (Draft& draft : guarded) copy_outputs(draft.graph, outputs);
-    plan = pick(std::move(guarded));
+  for (const size_t known = copied.size(); note_saved_outputs(plan, trace, copied);) {
+    std::vector<Draft> guarded;
+    for (const Proposal& proposal : plain)
+      copy_outputs(guarded.emplace_back(Draft{*proposal.graph, proposal.contractions}).graph,
+                   std::span(copied).subspan(known));
+    plan = pick(proposals_of(std::move(guarded)));
   }
   if (options.dump) {
     options.dump("legalize", to_text(plan.graph));
@@ -203,7 +224,7 @@ Plan plan_step(const Trace& trace, const CutOptions& options) {
 Frontier search_step(const Trace& trace, const CutOptions& options) {
   std::vector<Draft> drafts = rewrite(trace, options, /*memory_counts=*/true);
   for (Draft& draft : drafts) copy_outputs(draft.graph, outputs_that_may_be_saved(draft.graph, trace));
-  return search(std::move(drafts), options, ChunkGoal::Peak, trace);
+  return search(proposals_of(std::move(drafts)), options, ChunkGoal::Peak, trace);
 }
 
 std::vector<Totals> step_frontier(const Trace& trace, const CutOptions& options) {

@@ -14,6 +14,10 @@ class Frontier;
 // A UserError for a bad graph or bad options, and a BudgetError if no plan fits.
 Plan plan_step(const Trace& trace, const CutOptions& options);
 
+// The same, for a step that is planned at many sizes. `copied` are the volatile outputs that its plans have
+// been seen to save, and it adds to them. Finding one takes a second search.
+Plan plan_step(const Trace& trace, const CutOptions& options, std::vector<std::string>& copied);
+
 // The step's plans under every peak, for callers that pick more than once. `trace` must outlive it.
 Frontier search_step(const Trace& trace, const CutOptions& options);
 

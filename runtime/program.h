@@ -29,6 +29,8 @@ struct Address {
   BufferId buffer = -1;
   int64_t offset = 0;
   std::vector<int64_t> loop_strides;
+
+  bool operator==(const Address&) const = default;
 };
 
 struct TensorRef {
@@ -52,7 +54,7 @@ struct Free {
 struct Launch {
   int32_t kernel;
   std::vector<Address> arguments;
-  // What differs between launches of one kernel: random streams and check numbers.
+  // What differs between launches of one kernel: random streams, check numbers and sizes that vary.
   std::vector<int64_t> scalars;
 };
 

@@ -17,7 +17,8 @@ using aten::Results;
 
 Origin origin_of(const Call& call) {
   const std::string_view plain = aten::plain_name(call.op);
-  return {call.name, call.op.substr(plain.data() - call.op.data()), call.scope, call.source, call.flops};
+  return {call.name,  call.op.substr(plain.data() - call.op.data()), call.scope, call.source, call.flops, 0,
+          call.varies};
 }
 
 void check_declared_type(const CallResult& result, const TensorType& type) {
@@ -50,11 +51,11 @@ class Lowerer {
 
     scope_.builds_backward = !trace.differentiate.empty();
     graph_.name = trace.name;
-    graph_.origins.reserve(trace.calls.size() + trace.updates.size());
     for (const Call& call : trace.calls) {
-      graph_.origins.push_back(origin_of(call));
+      Origin origin = origin_of(call);
       if (const auto known = trace.workspaces.find(call.name); known != trace.workspaces.end())
-        graph_.origins.back().workspace_bytes = known->second;
+        origin.workspace_bytes = known->second;
+      graph_.origins.push_back(std::move(origin));
     }
   }
 
@@ -82,6 +83,7 @@ class Lowerer {
       throw UserError("{}: the rank is above the limit of {}", place_of(trace_, input), kMostRank);
     const ValueId value = builder_.input(input.name, input.type, input.role, input.strides);
     graph_.inputs.back().tangent_of = input.tangent_of;
+    graph_.values[value].sizes = input.sizes;
     if (!scope_.values.add(input.name, value)) throw UserError("{}: duplicate name", place_of(trace_, input));
     if (!input.strides.empty()) scope_.strides[value] = &input.strides;
   }
@@ -196,6 +198,7 @@ class Lowerer {
 
   void name_result(const CallResult& result, ValueId value) {
     graph_.values[value].name = result.name;
+    graph_.values[value].sizes = result.sizes;
     if (!scope_.values.add(result.name, value)) throw UserError("duplicate name '{}'", result.name);
     if (!result.strides.empty()) scope_.strides[value] = &result.strides;
   }

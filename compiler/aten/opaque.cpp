@@ -81,7 +81,7 @@ Results lower_as_opaque(Graph& graph, const Scope& scope, const Call& call, int 
   const bool once = looks_random(name) && call.recompute != Recompute::Always;
   builder.set_origin(index, once ? Recompute::Never : call.recompute);
   const std::vector<ValueId> values = builder.add(std::move(opaque), std::move(operands), std::move(types));
-  if (!call.flops) graph.origins[index].flops = estimate_flops(graph, call, graph.nodes.back());
+  if (!call.flops) graph.origins.edit(index).flops = estimate_flops(graph, call, graph.nodes.back());
 
   Results results;
   auto next = values.begin();

@@ -23,13 +23,16 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Processor processor() const = 0;
-  // Emits a function named `launch.name`, and fills in how to launch it.
+  // Fills in how many tasks or threads a launch has. Gives, as text, what the code takes from sizes that
+  // vary.
+  virtual std::string tile(const kernel::Kernel& kernel, KernelCode& launch) const = 0;
+  // Emits a function named `launch.name`, and fills in its shared memory.
   virtual void emit(Code& code, const kernel::Kernel& kernel, KernelCode& launch) const = 0;
   // Whatever the module needs between translation and optimisation.
   virtual void prepare(llvm::Module& module, const KernelCode& launch) const = 0;
   // Changes whenever `prepare` would give something else.
   virtual std::string fingerprint() const = 0;
-  // Puts each kernel's code, and the arch, into the program.
+  // Puts each kernel's code, and the arch, into the program. Kernels of one name have one code.
   virtual void assemble(std::vector<std::string> code, Program& program) const = 0;
 };
 

@@ -28,6 +28,10 @@ Body::Body(Code& code, const Machine& machine, const kernel::Kernel& kernel, Int
       kernel_(kernel),
       scalars_(code, machine),
       interface_(std::move(interface)) {
+  for (size_t next = 0; const Size size : geometry().sizes()) {
+    const Val fixed = index(size.fixed);
+    sizes_.push_back(size.varies() ? resize(interface_.scalars[next++], fixed.type()) * fixed : fixed);
+  }
   for (const std::string& table : kernel.tables) {
     tables_.push_back(code.global("table_" + std::to_string(tables_.size()), std::ssize(table),
                                   machine.global_address_space(), &table));
@@ -45,27 +49,41 @@ mlir::Type Body::lanes_type(InstrId id) const {
 }
 
 Val Body::first_row(Val group) const {
-  const int64_t stride = geometry().row_stride, length = geometry().rows_per_group;
+  const int64_t stride = geometry().row_stride;
   if (geometry().skeleton == kernel::Skeleton::Scatter) return index(0);
-  return stride == 1 ? group * length : group / stride * (stride * length) + group % stride;
+  return stride == 1 ? group * rows_per_group()
+                     : group / stride * (stride * rows_per_group()) + group % stride;
 }
 
 Val Body::end_row(Val first) const {
-  const int64_t run = geometry().rows_per_group * geometry().row_stride;
-  const Val end = first + run;
-  return geometry().rows % run == 0 ? end : binary<mlir::arith::MinSIOp>(end, index(geometry().rows));
+  const Val end = first + rows_per_group() * geometry().row_stride;
+  return geometry().has_whole_groups() ? end : binary<mlir::arith::MinSIOp>(end, rows());
 }
 
 Scope Body::at_vector(const Scope& row, Val vector, bool at_edge) const {
   Scope scope = row;
   scope.vector = vector;
   const int lanes = geometry().lanes;
-  if (!at_edge || geometry().columns % lanes == 0) return scope;
+  if (!at_edge || divides(lanes, geometry().columns)) return scope;
   Val first = vector * lanes;
-  if (geometry().skewed) first = first - ((row.row * (geometry().columns % lanes)) & (lanes - 1));
-  scope.edge = {first, geometry().columns, lanes, geometry().skewed};
+  if (geometry().skewed) first = first - ((row.row * (columns() % lanes)) & (lanes - 1));
+  scope.edge = {first, columns(), lanes, geometry().skewed};
   scope.lanes = scope.edge.mask();
   return scope;
+}
+
+int Body::tail() const {
+  const Size columns = geometry().columns;
+  if (divides(geometry().lanes, columns)) return 0;
+  return columns.varies() ? kVaryingTail : static_cast<int>(columns.fixed % geometry().lanes);
+}
+
+Val Body::divided(const Vals& operands) const {
+  if (operands.size() == 2) return operands[0] / operands[1];
+  const auto narrow = [&](Val value) {
+    return resize(resize(value, code_.getI32Type()), code_.getI64Type(), /*is_signed=*/false);
+  };
+  return resize(narrow(operands[0]) * narrow(operands[1]) >> operands[2], operands[0].element_type());
 }
 
 void Body::evaluate(Scope& scope, const std::vector<InstrId>& targets) const {
@@ -105,7 +123,11 @@ Val Body::emit(const Scope& scope, InstrId id) const {
             return it.axis == kernel::Group ? scope.group : it.axis == kernel::Row ? scope.row : scope.vector;
           },
           [&](const kernel::Literal& it) { return scalars_.constant(it.value, instr.type); },
-          [&](const kernel::Parameter& it) { return interface_.scalars[it.index]; },
+          [&](const kernel::Parameter& it) {
+            const Val bits = interface_.scalars[it.index];
+            return is_float(instr.type) ? bits.bitcast(code_.getF64Type()) : bits;
+          },
+          [&](const kernel::DivideByParameter&) { return divided(operands); },
           [&](const kernel::Apply& it) { return scalars_.apply(it.fn, operand_type, operands); },
           [&](const kernel::Convert&) { return scalars_.convert(operands[0], operand_type, instr.type); },
           [&](const kernel::Divide& it) {
@@ -131,10 +153,11 @@ Val Body::emit(const Scope& scope, InstrId id) const {
 Val Body::check_index(const Scope& scope, const kernel::Instr& instr) const {
   const kernel::CheckIndex& check = *instr.as<kernel::CheckIndex>();
   const Val index = scope.values[instr.operands[0]], number = scope.values[instr.operands[1]];
-  const Val wrapped = check.wraps ? select(index < 0, index + check.size, index) : index;
-  const Val valid = (wrapped >= 0) & (wrapped < check.size);
+  const Val size = scope.values[instr.operands[2]];
+  const Val wrapped = check.wraps ? select(index < 0, index + size, index) : index;
+  const Val valid = (wrapped >= 0) & (wrapped < size);
   const SplitMask mask =
-      split_mask(scope, instr.operands.size() > 2 ? scope.values[instr.operands[2]] : Val{},
+      split_mask(scope, instr.operands.size() > 3 ? scope.values[instr.operands[3]] : Val{},
                  instr.varies & kernel::Lane);
   const Val bad = both(~valid, both(mask.uniform, mask.lanes));
   code_.when(any_lane(bad), [&] {
@@ -165,10 +188,10 @@ Val Body::read(Val base, const kernel::Access& access, DType type, Val index, co
     const Val lanes =
         split.lanes ? split.lanes : code_.spread(code_.integer(code_.getI1Type(), 1), geometry().lanes);
     const bool is_masked_twice = scope.lanes && mask && mask.is_vector();
-    const auto tail = static_cast<int>(is_masked_twice ? geometry().columns % geometry().lanes : 0);
+    const bool has_tail = is_masked_twice || (scope.lanes && tail() == kVaryingTail);
     return machine_.load_lanes({base, element,
                                 access.contiguous ? index : code_.spread(index, geometry().lanes), access,
-                                lanes, tail, is_masked_twice ? Edge{} : scope.edge});
+                                lanes, has_tail ? tail() : 0, is_masked_twice ? Edge{} : scope.edge});
   };
   return split.uniform ? code_.branch(split.uniform, result, load, [&] { return code_.zero(result); })
                        : load();
@@ -224,8 +247,8 @@ void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
                            store.access.alignment);
       }
       const Val lanes = scope.lanes ? scope.lanes : code_.integer(value.shaped(code_.getI1Type()), 1);
-      const auto tail = static_cast<int>(geometry().columns % geometry().lanes);
-      machine_.store_lanes({base, value.element_type(), index, store.access, lanes, tail, scope.edge}, value);
+      machine_.store_lanes({base, value.element_type(), index, store.access, lanes, tail(), scope.edge},
+                           value);
     });
   }
 }

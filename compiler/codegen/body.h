@@ -28,6 +28,10 @@ struct Interface {
   Val control;
 };
 
+// Rounds up.
+inline Val pieces(Val size, int64_t piece) { return (size + (piece - 1)) / piece; }
+
+// Code may depend on a size's fixed factor, and on the backend's tiling, but never on its varying factor.
 class Body {
  public:
   Body(Code& code, const Machine& machine, const kernel::Kernel& kernel, Interface interface);
@@ -37,6 +41,14 @@ class Body {
   const kernel::Kernel& kernel() const { return kernel_; }
   const kernel::Geometry& geometry() const { return kernel_.geometry; }
   Val index(int64_t value) const { return scalars_.constant(value, geometry().index_type); }
+  // The geometry's sizes, as indices.
+  Val rows() const { return sizes_[0]; }
+  Val columns() const { return sizes_[1]; }
+  Val groups() const { return sizes_[2]; }
+  Val rows_per_group() const { return sizes_[3]; }
+  Val vectors() const {
+    return pieces(columns() + (geometry().skewed ? geometry().lanes - 1 : 0), geometry().lanes);
+  }
   // A vector of the instruction's type, or a scalar if the kernel has one lane.
   mlir::Type lanes_type(InstrId id) const;
 
@@ -64,6 +76,8 @@ class Body {
  private:
   Val emit(const Scope& scope, InstrId id) const;
   Val before_bf16(const Scope& scope, InstrId id) const;
+  Val divided(const Vals& operands) const;
+  int tail() const;
   Val check_index(const Scope& scope, const kernel::Instr& instr) const;
   Val read(Val base, const kernel::Access& access, DType type, Val index, const Scope& scope, Val mask) const;
 
@@ -72,7 +86,7 @@ class Body {
   const kernel::Kernel& kernel_;
   ScalarCode scalars_;
   Interface interface_;
-  Vals tables_;
+  Vals tables_, sizes_;
   Val seed_;
 };
 

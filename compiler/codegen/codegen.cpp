@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <future>
+#include <map>
 
 #include <fmt/core.h>
 #include <llvm/ADT/StringExtras.h>
@@ -11,6 +12,7 @@
 
 #include "compiler/codegen/lower.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/process_table.h"
 
 namespace cutline {
 namespace {
@@ -23,36 +25,61 @@ std::string digest(const std::string& text) {
 }
 
 struct Compiled {
-  KernelCode launch;
-  std::string code, mlir_text, llvm_text;
+  size_t size() const { return code.size(); }
+
+  std::string code;
+  uint32_t shared_bytes = 0;
 };
 
-Compiled compile_kernel(mlir::MLIRContext& context, const codegen::Backend& backend,
-                        const kernel::Kernel& kernel, const CodegenOptions& options) {
-  Compiled compiled;
-  // "rows_512x768_1f0c...": a profiler shows the skeleton and the size, and the same kernel has the same name
-  // in every program.
+// The kernels of a program that share their code.
+struct Job {
+  const kernel::Kernel* kernel;
+  KernelCode launch;
+  std::optional<Compiled> compiled;
+  std::string mlir_text, llvm_text;
+};
+
+// "rows_512x768_1f0c...": a profiler shows the skeleton and the size, and the same kernel has the same name
+// in every program.
+std::string name_of(const kernel::Kernel& kernel, const std::string& tiling) {
   const std::string text = to_text(kernel);
-  compiled.launch.name = fmt::format("{}_{}x{}_{}", text.substr(0, text.find(' ')), kernel.geometry.rows,
-                                     kernel.geometry.columns, digest(text).substr(0, 16));
+  return fmt::format("{}_{}x{}_{}", text.substr(0, text.find(' ')), to_string(kernel.geometry.rows),
+                     to_string(kernel.geometry.columns), digest(text + tiling).substr(0, 16));
+}
+
+void compile_kernel(mlir::MLIRContext& context, const codegen::Backend& backend,
+                    const CodegenOptions& options, Job& job) {
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   codegen::Code code(*module);
-  backend.emit(code, kernel, compiled.launch);
-  llvm::raw_string_ostream stream(compiled.mlir_text);
+  backend.emit(code, *job.kernel, job.launch);
+  llvm::raw_string_ostream stream(job.mlir_text);
   module->print(stream, mlir::OpPrintingFlags().assumeVerified());
 
   const codegen::Processor processor = backend.processor();
-  const std::string key = digest(llvm::join_items('\n', kLoweringVersion, processor.triple, processor.name,
-                                                  backend.fingerprint(), text, compiled.mlir_text));
+  const std::string key =
+      digest(llvm::join_items('\n', kLoweringVersion, processor.triple, processor.name, backend.fingerprint(),
+                              to_text(*job.kernel), job.mlir_text));
   const KernelCache cache(options.cache);
-  if (std::optional<std::string> cached = options.dump ? std::nullopt : cache.get(key)) {
-    compiled.code = *std::move(cached);
-  } else {
-    compiled.code = codegen::lower_to_machine_code(*module, backend, compiled.launch,
-                                                   options.dump ? &compiled.llvm_text : nullptr);
-    cache.put(key, compiled.code);
+  std::optional<std::string> machine_code = options.dump ? std::nullopt : cache.get(key);
+  if (!machine_code) {
+    machine_code =
+        codegen::lower_to_machine_code(*module, backend, job.launch, options.dump ? &job.llvm_text : nullptr);
+    cache.put(key, *machine_code);
   }
-  return compiled;
+  job.compiled = {*std::move(machine_code), job.launch.shared_bytes};
+}
+
+void compile_kernels(const codegen::Backend& backend, const CodegenOptions& options,
+                     std::span<Job* const> jobs) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    const std::unique_ptr<mlir::MLIRContext> context = codegen::make_context();
+    for (size_t i = next++; i < jobs.size(); i = next++) compile_kernel(*context, backend, options, *jobs[i]);
+  };
+  std::vector<std::future<void>> workers(
+      std::min<size_t>(jobs.size(), llvm::hardware_concurrency().compute_thread_count()));
+  for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
+  for (std::future<void>& worker : workers) worker.get();
 }
 
 }  // namespace
@@ -61,31 +88,35 @@ void generate_code(const std::vector<kernel::Kernel>& kernels, const CodegenOpti
                    Program& program) {
   const auto backend = program.target == Target::Cpu ? codegen::make_cpu_backend(program.arch)
                                                      : codegen::make_cuda_backend(program.arch);
-  std::vector<Compiled> compiled(kernels.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    const std::unique_ptr<mlir::MLIRContext> context = codegen::make_context();
-    for (size_t i = next++; i < kernels.size(); i = next++)
-      compiled[i] = compile_kernel(*context, *backend, kernels[i], options);
-  };
-  {
-    std::vector<std::future<void>> workers(
-        std::min<size_t>(kernels.size(), llvm::hardware_concurrency().compute_thread_count()));
-    for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
-    for (std::future<void>& worker : workers) worker.get();
+  static ProcessTable<Compiled> table;
+  const auto key_of = [&](const Job& job) { return backend->processor().name + " " + job.launch.name; };
+  std::map<std::string, Job> jobs;
+  std::vector<Job*> pending;
+  for (const kernel::Kernel& kernel : kernels) {
+    KernelCode& launch = program.kernels.emplace_back();
+    launch.name = name_of(kernel, backend->tile(kernel, launch));
+    const auto [entry, fresh] = jobs.try_emplace(launch.name, Job{&kernel, launch});
+    if (!fresh) continue;
+    if (options.sizes_vary && !options.dump) entry->second.compiled = table.find(key_of(entry->second));
+    if (!entry->second.compiled) pending.push_back(&entry->second);
   }
+  compile_kernels(*backend, options, pending);
 
-  std::vector<std::string> code;
   std::string mlir_text, llvm_text;
-  for (Compiled& each : compiled) {
-    mlir_text += each.mlir_text + "\n";
-    llvm_text += each.llvm_text + "\n";
-    program.kernels.push_back(std::move(each.launch));
-    code.push_back(std::move(each.code));
+  for (const Job* job : pending) {
+    if (options.sizes_vary) table.put(key_of(*job), job->compiled.value());
+    mlir_text += job->mlir_text + "\n";
+    llvm_text += job->llvm_text + "\n";
   }
   if (options.dump) {
     options.dump("kernels.mlir", mlir_text);
     options.dump("llvm.ll", llvm_text);
+  }
+  std::vector<std::string> code;
+  for (KernelCode& launch : program.kernels) {
+    const Compiled& compiled = jobs.at(launch.name).compiled.value();
+    launch.shared_bytes = compiled.shared_bytes;
+    code.push_back(compiled.code);
   }
   backend->assemble(std::move(code), program);
 }

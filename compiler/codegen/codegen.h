@@ -14,6 +14,8 @@ struct CodegenOptions {
   std::filesystem::path cache;
   // Given each kernel's MLIR and LLVM IR, if set. The cache is then not read.
   std::function<void(std::string_view stage, std::string_view text)> dump;
+  // Whether the step will be compiled at other sizes. Its kernels are then kept in memory too.
+  bool sizes_vary = false;
 };
 
 // Compiles `kernels` for the program's target and arch, and fills in its kernels, in the same order, with its

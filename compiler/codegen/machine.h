@@ -9,8 +9,7 @@ namespace cutline::codegen {
 // A vector that may reach beyond either end of its row.
 struct Edge {
   // Lane 0's column.
-  Val first;
-  int64_t columns = 0;
+  Val first, columns;
   int lanes = 0;
   bool may_start_early = false;
 
@@ -23,6 +22,8 @@ struct Edge {
   }
 };
 
+constexpr int kVaryingTail = -1;
+
 // Where the lanes of a load or a store are.
 struct LaneAccess {
   Val base;
@@ -33,7 +34,7 @@ struct LaneAccess {
   // A vector.
   Val mask;
   // How many lanes of a row's last vector lie in the row, unless rows are skewed. A load has it only if
-  // something else masks lanes too.
+  // something else masks lanes too, or if it varies.
   int tail = 0;
   // Present if nothing else masks a lane.
   Edge edge;

@@ -43,6 +43,8 @@ struct TraceInput {
   std::string tangent_of;
   // In the file, from 1; 0 if there is no file.
   int line = 0;
+  // Files hold neither this nor a call's `varies`. See sized_trace.h.
+  SharedSizes sizes;
 };
 
 struct CallResult {
@@ -52,6 +54,7 @@ struct CallResult {
   std::optional<Shape> shape;
   // Empty means row-major.
   Strides strides;
+  SharedSizes sizes;
 };
 
 struct Call {
@@ -66,6 +69,7 @@ struct Call {
   std::optional<int64_t> flops;
   Recompute recompute = Recompute::Free;
   int line = 0;
+  Varies varies = Varies::Nothing;
 };
 
 // One entry of `gradients` or `updates`.

@@ -61,6 +61,15 @@ ValueId Builder::add_one(Op op, std::vector<ValueId> operands, TensorType result
   return value;
 }
 
+ValueId Builder::with_size(ValueId value, int dim, bool is_varying) {
+  if (!varies()) return value;
+  const SharedSizes& known = graph_.values[value].sizes;
+  Sizes sizes = known ? *known : Sizes(rank(value), kUnknownSize);
+  if (sizes[dim] == kUnknownSize) sizes[dim] = Size::opaque(graph_.type(value).shape[dim], is_varying);
+  graph_.values[value].sizes = std::make_shared<const Sizes>(std::move(sizes));
+  return value;
+}
+
 ValueId Builder::splat(Scalar value, TensorType type) {
   return add_one(op::Splat{value}, {}, std::move(type));
 }

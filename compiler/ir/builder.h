@@ -29,6 +29,12 @@ class Builder {
     recompute_ = recompute;
   }
 
+  // Whether the call that nodes are being added for differs at other sizes.
+  bool varies() const { return origin_ != kNone && graph_.origins[origin_].varies != Varies::Nothing; }
+  // These say whether a size of `value` follows from the call's sizes, where nothing else would tell.
+  ValueId varying_along(int dim, ValueId value) { return with_size(value, dim, true); }
+  ValueId fixed_along(int dim, ValueId value) { return with_size(value, dim, false); }
+
   // Row-major, unless `strides` are given.
   ValueId input(std::string name, TensorType type, Role role = Role::Data, Strides strides = {});
 
@@ -78,6 +84,8 @@ class Builder {
   ValueId matmul(ValueId lhs, ValueId rhs, ValueId bias = kNone, std::optional<DType> dtype = {});
 
  private:
+  ValueId with_size(ValueId value, int dim, bool is_varying);
+
   Graph& graph_;
   OriginId origin_ = kNone;
   Recompute recompute_ = Recompute::Free;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/ir/op.h"
+#include "compiler/ir/size.h"
 #include "runtime/program.h"
 
 namespace cutline {
@@ -18,6 +19,9 @@ constexpr int32_t kNone = -1;
 // Never and Always bind. Avoid and Prefer yield to a budget or to a binding mark.
 enum class Recompute : uint8_t { Free, Never, Avoid, Prefer, Always };
 
+// What differs in a call when its step is compiled at other sizes.
+enum class Varies : uint8_t { Nothing, Shapes, Arguments };
+
 // A node of the user's graph. Every primitive node remembers the one that it came from.
 struct Origin {
   std::string name;
@@ -28,6 +32,29 @@ struct Origin {
   std::optional<int64_t> flops;
   // What an opaque op takes while it runs, besides its operands and results.
   int64_t workspace_bytes = 0;
+  Varies varies = Varies::Nothing;
+};
+
+// A graph's origins. Every pass copies them and few add one, so copies share them until then.
+class Origins {
+ public:
+  Origins(std::initializer_list<Origin> origins = {})
+      : list_(std::make_shared<std::vector<Origin>>(origins)) {}
+
+  size_t size() const { return list_->size(); }
+  const Origin& operator[](size_t id) const { return (*list_)[id]; }
+  const Origin& front() const { return list_->front(); }
+  const Origin& back() const { return list_->back(); }
+  void push_back(Origin origin) { own().push_back(std::move(origin)); }
+  Origin& edit(size_t id) { return own()[id]; }
+
+ private:
+  std::vector<Origin>& own() {
+    if (list_.use_count() > 1) list_ = std::make_shared<std::vector<Origin>>(*list_);
+    return *list_;
+  }
+
+  std::shared_ptr<std::vector<Origin>> list_;
 };
 
 struct Value {
@@ -36,6 +63,8 @@ struct Value {
   NodeId producer = kNone;
   // The name in the user's graph. Empty for a value that a lowering or a rewrite made.
   std::string name;
+  // Its shape again, where sizes vary and it is known which. passes/analysis/varying_sizes.h infers the rest.
+  SharedSizes sizes;
 };
 
 struct Node {
@@ -91,7 +120,7 @@ struct Graph {
   std::string name;
   std::vector<Value> values;
   std::vector<Node> nodes;
-  std::vector<Origin> origins;
+  Origins origins;
 
   std::vector<GraphInput> inputs;
   std::vector<NamedValue> outputs;
@@ -111,6 +140,10 @@ struct Graph {
   const T* produced_by(ValueId value) const {
     const Node* node = producer(value);
     return node ? node->as<T>() : nullptr;
+  }
+
+  Varies varies(const Node& node) const {
+    return node.origin == kNone ? Varies::Nothing : origins[node.origin].varies;
   }
 
   // The value's own name, or one derived from its origin: "softmax/17".

@@ -14,37 +14,36 @@ std::string to_text(const Access& access) {
 }
 
 std::string to_text(const Action& action) {
-  return std::visit(Overloaded{
-                        [](const Variable& it) -> std::string {
-                          return it.axis == Group    ? "group"
-                                 : it.axis == Row    ? "row"
-                                 : it.axis == Vector ? "vector"
-                                                     : "lane";
-                        },
-                        [](const Literal& it) {
-                          return std::visit([](auto value) { return fmt::format("{}", value); }, it.value);
-                        },
-                        [](const Parameter& it) { return fmt::format("parameter {}", it.index); },
-                        [](const Apply& it) { return std::string(info_of(it.fn).name); },
-                        [](const Convert&) { return std::string("convert"); },
-                        [](const Divide& it) {
-                          return fmt::format("{} by {}", it.remainder ? "remainder" : "quotient", it.divisor);
-                        },
-                        [](const Load& it) {
-                          return fmt::format(
-                              "load {} {}{}{}{}{}", it.from_table ? "table" : "argument", to_text(it.access),
-                              it.transposed ? " transposed" : "", it.in_runs ? " in runs" : "",
-                              it.offsets.empty() ? "" : " lanes at ", fmt::join(it.offsets, ","));
-                        },
-                        [](const Random&) { return std::string("random"); },
-                        [](const CheckIndex& it) {
-                          return fmt::format("check_index size={}{}", it.size, it.wraps ? " wraps" : "");
-                        },
-                        [](const RowReduce& it) { return fmt::format("row_{}", name_of(it.combine)); },
-                        [](const SumOfExps&) { return std::string("sum_of_exps"); },
-                        [](const Accumulate& it) { return fmt::format("running_{}", name_of(it.combine)); },
-                    },
-                    action);
+  return std::visit(
+      Overloaded{
+          [](const Variable& it) -> std::string {
+            return it.axis == Group    ? "group"
+                   : it.axis == Row    ? "row"
+                   : it.axis == Vector ? "vector"
+                                       : "lane";
+          },
+          [](const Literal& it) {
+            return std::visit([](auto value) { return fmt::format("{}", value); }, it.value);
+          },
+          [](const Parameter& it) { return fmt::format("parameter {}", it.index); },
+          [](const Apply& it) { return std::string(info_of(it.fn).name); },
+          [](const Convert&) { return std::string("convert"); },
+          [](const Divide& it) {
+            return fmt::format("{} by {}", it.remainder ? "remainder" : "quotient", it.divisor);
+          },
+          [](const DivideByParameter&) { return std::string("quotient"); },
+          [](const Load& it) {
+            return fmt::format("load {} {}{}{}{}{}", it.from_table ? "table" : "argument", to_text(it.access),
+                               it.transposed ? " transposed" : "", it.in_runs ? " in runs" : "",
+                               it.offsets.empty() ? "" : " lanes at ", fmt::join(it.offsets, ","));
+          },
+          [](const Random&) { return std::string("random"); },
+          [](const CheckIndex& it) { return fmt::format("check_index{}", it.wraps ? " wraps" : ""); },
+          [](const RowReduce& it) { return fmt::format("row_{}", name_of(it.combine)); },
+          [](const SumOfExps&) { return std::string("sum_of_exps"); },
+          [](const Accumulate& it) { return fmt::format("running_{}", name_of(it.combine)); },
+      },
+      action);
 }
 
 }  // namespace
@@ -61,8 +60,9 @@ std::string to_text(const Kernel& kernel) {
   const Geometry& geometry = kernel.geometry;
   std::string text =
       fmt::format("{} {} x {} lanes={}{} groups={} of {}{} index={} arguments={} parameters={}\n",
-                  kSkeletons[static_cast<int>(geometry.skeleton)], geometry.rows, geometry.columns,
-                  geometry.lanes, geometry.skewed ? " skewed" : "", geometry.groups, geometry.rows_per_group,
+                  kSkeletons[static_cast<int>(geometry.skeleton)], to_string(geometry.rows),
+                  to_string(geometry.columns), geometry.lanes, geometry.skewed ? " skewed" : "",
+                  to_string(geometry.groups), to_string(geometry.rows_per_group),
                   geometry.row_stride > 1 ? fmt::format(" stride={}", geometry.row_stride) : "",
                   name_of(geometry.index_type), kernel.arguments, kernel.parameters);
   for (const std::string& table : kernel.tables) {

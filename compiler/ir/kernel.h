@@ -6,11 +6,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/ir/op.h"
+#include "compiler/ir/size.h"
 
 namespace cutline::kernel {
 
@@ -30,7 +32,7 @@ struct Literal {
   Scalar value;
 };
 
-// One of the launch's scalars.
+// One of the launch's scalars: an i64, or the bits of an f64.
 struct Parameter {
   int index;
 };
@@ -47,6 +49,9 @@ struct Divide {
   int64_t divisor;
   bool remainder;
 };
+
+// (index, divisor), or for a number below 2^31 (index, multiplier, shift): the product shifted right.
+struct DivideByParameter {};
 
 struct Access {
   // An index into the kernel's arguments, or into its tables.
@@ -79,9 +84,8 @@ constexpr int kTransposedRun = 16;
 // gives that draw's 24 bits as an i32.
 struct Random {};
 
-// (index, the check's number, optional mask)
+// (index, the check's number, size, optional mask)
 struct CheckIndex {
-  int64_t size;
   bool wraps;
 };
 
@@ -96,8 +100,8 @@ struct Accumulate {
   Combine combine;
 };
 
-using Action = std::variant<Variable, Literal, Parameter, Apply, Convert, Divide, Load, Random, CheckIndex,
-                            RowReduce, SumOfExps, Accumulate>;
+using Action = std::variant<Variable, Literal, Parameter, Apply, Convert, Divide, DivideByParameter, Load,
+                            Random, CheckIndex, RowReduce, SumOfExps, Accumulate>;
 
 struct Instr {
   Action action;
@@ -143,9 +147,9 @@ enum class Skeleton : uint8_t {
 
 struct Geometry {
   Skeleton skeleton = Skeleton::Map;
-  int64_t rows = 1, columns = 1;
+  Size rows = 1, columns = 1;
   int lanes = 1;
-  int64_t groups = 1, rows_per_group = 1;
+  Size groups = 1, rows_per_group = 1;
   DType index_type = DType::I64;
   // On a GPU only. Each row's vectors start (row * columns) % lanes columns early, so that they are aligned
   // in a dense tensor whose rows have an odd length. A row's first vector may then be short too.
@@ -153,7 +157,12 @@ struct Geometry {
   // A group's rows lie this far apart, as in op::ColumnReduce. All of them then have the same skew.
   int64_t row_stride = 1;
 
-  int64_t vectors() const { return ceil_div(columns + (skewed ? lanes - 1 : 0), lanes); }
+  Size vectors() const { return pieces_of(columns + (skewed ? lanes - 1 : 0), lanes); }
+  bool has_whole_groups() const {
+    return !rows_per_group.varies() && divides(rows_per_group * row_stride, rows);
+  }
+  // The varying factors of these, where they have one, are the launch's first scalars.
+  std::array<Size, 4> sizes() const { return {rows, columns, groups, rows_per_group}; }
 };
 
 struct Kernel {
@@ -167,7 +176,7 @@ struct Kernel {
   InstrId guard = kNoInstr;
 };
 
-// Complete: kernels with the same text are the same.
+// Complete but for the varying factors of the geometry.
 std::string to_text(const Kernel& kernel);
 std::string to_text(const Instr& instr);
 

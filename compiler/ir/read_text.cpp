@@ -215,7 +215,7 @@ class Reader {
   void read_origin() {
     const Label name = label('@');
     define(origins_, name, graph().origins.size());
-    Origin& origin = graph().origins.emplace_back(Origin{name.name});
+    Origin origin{name.name};
     read_attributes([&](auto each) {
       each("op", origin.op);
       each("scope", origin.scope);
@@ -223,6 +223,7 @@ class Reader {
       each("flops", origin.flops);
     });
     if (origin.flops.value_or(0) < 0) throw UserError("'flops' must not be negative");
+    graph().origins.push_back(std::move(origin));
   }
 
   void read_result(std::vector<NamedValue>& results) {

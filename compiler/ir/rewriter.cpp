@@ -51,6 +51,7 @@ void Rewriter::replace(ValueId old, ValueId fresh) {
   ensure(old_.type(old) == graph_.type(fresh), "a rewrite changed a value's type");
   mapped_[old] = fresh;
   if (graph_.values[fresh].name.empty()) graph_.values[fresh].name = old_.values[old].name;
+  if (!graph_.values[fresh].sizes) graph_.values[fresh].sizes = old_.values[old].sizes;
 }
 
 void Rewriter::keep(const Node& node, std::vector<ValueId> operands) {

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "passes/fuse/loop_body.h"
+#include "passes/kernels/signature.h"
+#include "runtime/process_table.h"
 
 namespace cutline {
 namespace {
@@ -17,13 +21,53 @@ TensorRef as_matrices(TensorRef tensor, bool transposed) {
       std::move(tensor.address), {tensor.type.dtype, std::move(matrices.shape)}, std::move(matrices.strides)};
 }
 
+// Each argument's buffer is its place among the task's addresses.
+struct Described {
+  size_t size() const {
+    size_t bytes = 0;
+    for (const BoundKernel& bound : kernels) bytes += 2 * bound.kernel.instrs.size() * sizeof(kernel::Instr);
+    return bytes;
+  }
+
+  std::vector<BoundKernel> kernels;
+};
+
+Described described(const TaskContext& context, TaskId task, const TaskSignature& signature) {
+  const auto describe = [&] {
+    Described fresh{describe_task(context, task)};
+    for (BoundKernel& bound : fresh.kernels) {
+      for (Address& argument : bound.arguments) argument = {.buffer = signature.place_of(argument)};
+    }
+    return fresh;
+  };
+  // Many tasks are the same at a new size, or in a backward that lacks some tangents.
+  static ProcessTable<Described> table;
+  return context.sizes.any() ? table.get(signature.bytes, describe) : describe();
+}
+
 }  // namespace
 
 action::Launch ProgramTables::launch(BoundKernel bound) {
+  std::string key = to_text(bound.kernel);
+  for (const Size size : bound.kernel.geometry.sizes()) key += fmt::format(" {}", size.varying);
   const auto [entry, fresh] =
-      kernel_numbers_.try_emplace(to_text(bound.kernel), static_cast<int32_t>(kernels_.size()));
+      kernel_numbers_.try_emplace(std::move(key), static_cast<int32_t>(kernels_.size()));
   if (fresh) kernels_.push_back(std::move(bound.kernel));
   return {entry->second, std::move(bound.arguments), std::move(bound.scalars)};
+}
+
+std::vector<action::Launch> ProgramTables::launches(const TaskContext& context, TaskId task) {
+  const TaskSignature signature = signature_of(context, task);
+  const auto [entry, fresh] = tasks_.try_emplace(signature.bytes);
+  if (fresh) {
+    Described all = described(context, task, signature);
+    for (BoundKernel& bound : all.kernels) entry->second.push_back(launch(std::move(bound)));
+  }
+  std::vector<action::Launch> launches = entry->second;
+  for (action::Launch& each : launches) {
+    for (Address& argument : each.arguments) argument = signature.addresses.at(argument.buffer);
+  }
+  return launches;
 }
 
 int64_t ProgramTables::check_number(const std::string& node, const op::CheckIndex& check) {
@@ -56,10 +100,11 @@ Places assign_buffers(const GraphFacts& facts, const FusedStep& step, std::vecto
 }
 
 ActionWriter::ActionWriter(const GraphFacts& facts, const FusedStep& step, Places places,
-                           ProgramTables& tables, size_t depth)
+                           ProgramTables& tables, size_t depth, std::span<const Sizes> inputs)
     : facts_(facts),
       graph_(facts.graph),
       step_(step),
+      sizes_(facts.graph, inputs),
       places_(std::move(places)),
       tables_(tables),
       depth_(depth) {}
@@ -91,14 +136,16 @@ void ActionWriter::write(TaskId task, std::vector<Action>& actions) const {
       write_loop(task, first, actions);
       break;
     case TaskKind::Fused:
-      const TaskContext context{facts_, step_, [&](SlotId slot) { return address_of(slot); },
+      const TaskContext context{facts_,
+                                step_,
+                                sizes_,
+                                [&](SlotId slot) { return address_of(slot); },
                                 [&](const Node& node) {
                                   return tables_.check_number(graph_.origin_name(node),
                                                               *node.as<op::CheckIndex>());
                                 },
                                 tables_.has_clusters()};
-      for (BoundKernel& bound : describe_task(context, task))
-        actions.push_back({tables_.launch(std::move(bound))});
+      for (action::Launch& launch : tables_.launches(context, task)) actions.push_back({std::move(launch)});
   }
 }
 
@@ -133,8 +180,9 @@ void ActionWriter::write_loop(TaskId task, const Instance& instance, std::vector
   const op::Loop& loop = *node.as<op::Loop>();
   for (int32_t i = 0; i < std::ssize(node.results); ++i) {
     if (loop.result_dims[i] != op::kWhole || facts_.elements[node.results[i]] == 0) continue;
+    const TensorRef total = tensor(instance.first_slot + i, node.results[i]);
     actions.push_back(
-        {tables_.launch(describe_zero_fill(facts_, tensor(instance.first_slot + i, node.results[i])))});
+        {tables_.launch(describe_zero_fill(facts_, total, sizes_.of(graph_, node.results[i])))});
   }
   const int64_t trips = loop.extent / loop.chunk;
   if (trips > 0) actions.push_back({action::Loop{trips, loop_body(task, instance, *loop.body, 0, true)}});
@@ -159,7 +207,11 @@ std::vector<Action> ActionWriter::loop_body(TaskId task, const Instance& instanc
     return tensor.address;
   };
   Places places;
+  std::vector<Sizes> inputs;
   for (SlotId i = 0; i < std::ssize(node.operands); ++i) {
+    Sizes& shape = inputs.emplace_back(sizes_.of(graph_, node.operands[i]));
+    if (const int dim = loop.operand_dims[i]; dim != op::kWhole)
+      shape[dim] = Size::opaque(body.type(body.inputs[i].value).shape[dim], shape[dim].varies());
     places.callers[i] =
         chunk_of(tensor(step_.flow.operands_of(instance)[i], node.operands[i]), loop.operand_dims[i]);
   }
@@ -171,7 +223,7 @@ std::vector<Action> ActionWriter::loop_body(TaskId task, const Instance& instanc
     places.lifetimes.push_back(workspace(task).value_or(Address{}));
     places.lifetimes.back().offset += offset;
   }
-  const ActionWriter writer(planned.facts, planned.step, std::move(places), tables_, depth_ + moves);
+  const ActionWriter writer(planned.facts, planned.step, std::move(places), tables_, depth_ + moves, inputs);
   std::vector<Action> actions;
   for (TaskId inner = 0; inner < std::ssize(planned.step.plan.tasks); ++inner) writer.write(inner, actions);
   return actions;

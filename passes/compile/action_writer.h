@@ -13,6 +13,8 @@ class ProgramTables {
   explicit ProgramTables(bool has_clusters = false) : has_clusters_(has_clusters) {}
 
   action::Launch launch(BoundKernel bound);
+  // Equal layers have equal tasks, so each is described once.
+  std::vector<action::Launch> launches(const TaskContext& context, TaskId task);
   int64_t check_number(const std::string& node, const op::CheckIndex& check);
 
   bool has_clusters() const { return has_clusters_; }
@@ -23,6 +25,8 @@ class ProgramTables {
   bool has_clusters_;
   std::vector<kernel::Kernel> kernels_;
   std::unordered_map<std::string, int32_t> kernel_numbers_;
+  // By signature. Each argument's buffer is its place among the task's addresses.
+  std::unordered_map<std::string, std::vector<action::Launch>> tasks_;
   std::vector<IndexCheck> checks_;
   std::map<std::tuple<std::string, int64_t, std::string>, int64_t> check_numbers_;
 };
@@ -42,9 +46,9 @@ Places assign_buffers(const GraphFacts& facts, const FusedStep& step, std::vecto
 
 class ActionWriter {
  public:
-  // `depth` counts the loops around these actions.
+  // `depth` counts the loops around these actions. A loop gives its body the sizes of its `inputs`.
   ActionWriter(const GraphFacts& facts, const FusedStep& step, Places places, ProgramTables& tables,
-               size_t depth = 0);
+               size_t depth = 0, std::span<const Sizes> inputs = {});
 
   // Allocation is the caller's business.
   void write(TaskId task, std::vector<Action>& actions) const;
@@ -65,6 +69,7 @@ class ActionWriter {
   const GraphFacts& facts_;
   const Graph& graph_;
   const FusedStep& step_;
+  VaryingSizes sizes_;
   Places places_;
   ProgramTables& tables_;
   size_t depth_;

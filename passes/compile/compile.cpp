@@ -71,7 +71,7 @@ class ProgramWriter {
         lifetimes_(step.plan.lifetimes),
         writer_(facts, step, place_tensors(), tables) {}
 
-  Program write() {
+  Program write(bool forward_only) {
     const std::vector<std::optional<int64_t>> bounds = index_bounds(graph_);
     for (SlotId slot = 0; slot < std::ssize(graph_.inputs); ++slot) {
       const GraphInput& input = graph_.inputs[slot];
@@ -84,8 +84,8 @@ class ProgramWriter {
            .updated = std::ranges::count(graph_.updates, input.value, &Update::input) > 0});
     }
     program_.outputs = results(graph_.outputs, step_.flow.outputs);
-    program_.gradients = results(graph_.gradients, step_.flow.gradients);
-    write_passes();
+    if (!forward_only) program_.gradients = results(graph_.gradients, step_.flow.gradients);
+    write_passes(forward_only);
     for (const auto& [buffer, value] : saved_values(facts_, step_)) {
       program_.saved.push_back(buffer);
       program_.saved_tensors.push_back(
@@ -111,7 +111,7 @@ class ProgramWriter {
     return outputs;
   }
 
-  void write_passes() {
+  void write_passes(bool forward_only) {
     const std::vector<Task>& tasks = step_.plan.tasks;
     std::vector<std::vector<BufferId>> born(tasks.size()), dying(tasks.size());
     for (size_t id = 0; id < lifetimes_.size(); ++id) {
@@ -125,6 +125,7 @@ class ProgramWriter {
         dying[lifetime.last].push_back(buffers_[id]);
     }
     for (TaskId task = 0; task < std::ssize(tasks); ++task) {
+      if (forward_only && tasks[task].pass == Pass::Backward) break;
       std::vector<Action>& actions = tasks[task].pass == Pass::Forward ? program_.forward : program_.backward;
       for (const BufferId buffer : born[task]) actions.push_back({action::Allocate{buffer}});
       writer_.write(task, actions);
@@ -144,7 +145,7 @@ class ProgramWriter {
 
 Program write_program(const GraphFacts& facts, const FusedStep& step, const CompileOptions& options) {
   ProgramTables tables(arch_number(options.arch) >= kFirstArchWithClusters);
-  Program program = ProgramWriter(facts, step, tables).write();
+  Program program = ProgramWriter(facts, step, tables).write(options.forward_only);
   program.checks = tables.checks();
   program.target = options.hardware.target;
   program.arch = options.arch;
@@ -154,7 +155,9 @@ Program write_program(const GraphFacts& facts, const FusedStep& step, const Comp
       text += fmt::format("kernel {}: {}\n", i, to_text(tables.kernels()[i]));
     options.dump("kernels.scalar", text);
   }
-  generate_code(tables.kernels(), {.cache = options.cache, .dump = options.dump}, program);
+  generate_code(tables.kernels(),
+                {.cache = options.cache, .dump = options.dump, .sizes_vary = has_varying_sizes(facts.graph)},
+                program);
   return program;
 }
 

@@ -87,7 +87,7 @@ class Pruner {
     for (const ValueId result : node.results) types.push_back(old_.type(result));
     builder_.set_origin(node.origin, node.recompute);
     const std::vector<ValueId> results = builder_.add(std::move(op), std::move(operands), std::move(types));
-    for (size_t i = 0; i < results.size(); ++i) latest_[node.results[i]] = results[i];
+    for (size_t i = 0; i < results.size(); ++i) latest_[node.results[i]] = alike(node.results[i], results[i]);
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): legalisation bounds a chain of views.
@@ -96,19 +96,25 @@ class Pruner {
     if (node && node->kind() == OpKind::View) {
       const ValueId operand = value(node->operands[0], in_memory);
       const auto [view, fresh] = views_.try_emplace({old, operand});
-      if (fresh) view->second = builder_.add_one(node->op, {operand}, old_.type(old));
+      if (fresh) view->second = alike(old, builder_.add_one(node->op, {operand}, old_.type(old)));
       return view->second;
     }
     if (latest_[old] != kNone) return latest_[old];
     if (!is_absent(old)) {
       const bool is_generated = node && node->kind() == OpKind::Generator;
-      return latest_[old] = is_generated ? builder_.add_one(node->op, {}, old_.type(old)) : supply_(old);
+      return latest_[old] =
+                 alike(old, is_generated ? builder_.add_one(node->op, {}, old_.type(old)) : supply_(old));
     }
-    const ValueId zeros = builder_.splat(int64_t{0}, old_.type(old));
+    const ValueId zeros = alike(old, builder_.splat(int64_t{0}, old_.type(old)));
     return in_memory ? builder_.copy(zeros) : zeros;
   }
 
  private:
+  ValueId alike(ValueId old, ValueId fresh) const {
+    builder_.graph().values[fresh].sizes = old_.values[old].sizes;
+    return fresh;
+  }
+
   bool is_absent(const Node& node) const {
     return !node.pinned() && std::ranges::all_of(node.results, [&](ValueId one) { return is_absent(one); });
   }

@@ -61,6 +61,16 @@ std::vector<Candidate> Partitioner::candidates() {
   return all;
 }
 
+std::optional<Candidate> Partitioner::candidate(const Recipe& recipe) const {
+  if (std::ranges::any_of(recipe.replays,
+                          [&](const StageReplay& one) { return one.stage >= evaluator_.stages().count; }))
+    return std::nullopt;
+  const Choice choice = evaluator_.evaluate(recipe);
+  const std::optional<Rank> rank = evaluator_.rank(choice);
+  if (!rank || !fits(choice.totals, std::nullopt, options_.saved_bytes)) return std::nullopt;
+  return Candidate{.recipe = recipe, .rank = *rank, .totals = choice.totals};
+}
+
 const Choice& Partitioner::fastest() {
   if (fastest_) return *fastest_;
   if (options_.model == CutModel::Pytorch) return fastest_.emplace(pytorch_choice());

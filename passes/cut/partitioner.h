@@ -30,6 +30,8 @@ class Partitioner {
 
   // The candidates that are best for their peak or for what they save, within the options' saved bytes.
   std::vector<Candidate> candidates();
+  // A recipe for a graph with the same nodes. Nothing if it breaks a mark or the options' saved bytes here.
+  std::optional<Candidate> candidate(const Recipe& recipe) const;
   Choice evaluate(const Recipe& recipe) const { return evaluator_.evaluate(recipe); }
 
   // The plan that saves these values, as schedule_saving() takes them.

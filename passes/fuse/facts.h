@@ -60,8 +60,9 @@ struct GraphFacts {
   }
 
   // Whether kernels skew rows of this length. Like the lanes, it must not depend on what is fused.
-  bool skews(int64_t columns) const {
-    return hardware.target == Target::Cuda && columns >= kShortestAlignedRow && columns % row_lanes != 0 &&
+  bool skews(int64_t columns) const { return skews(columns, columns % row_lanes == 0); }
+  bool skews(int64_t columns, bool is_aligned) const {
+    return hardware.target == Target::Cuda && columns >= kShortestAlignedRow && !is_aligned &&
            !padded_lengths.contains(columns);
   }
 

@@ -36,11 +36,12 @@ class GroupFiller {
   void add_part(const Instance& instance) {
     const Node& node = graph_.nodes[instance.node];
     const op::Insert& insert = *node.as<op::Insert>();
-    Strides strides = row_major_strides(graph_.type(node.result()).shape);
-    const int64_t start = insert.start * strides[insert.dim];
-    strides[insert.dim] *= insert.step;
+    const Sizes whole = elements_.shape_of(node.result());
+    Sizes strides = dense_strides(whole);
+    const Size start = elements_.place_along(node, insert.start, whole[insert.dim]) * strides[insert.dim];
+    strides[insert.dim] = strides[insert.dim] * insert.step;
     const Index destination =
-        b_.algebra().restride(b_.position(), graph_.type(node.operands[1]).shape, strides) + start;
+        b_.algebra().restride(b_.position(), elements_.shape_of(node.operands[1]), strides) + start;
     b_.store(context_.address_of(instance.first_slot), elements_.address(instance.first_slot, destination),
              elements_.operand(instance, 1, b_.position()), When::EachElement);
   }
@@ -49,15 +50,14 @@ class GroupFiller {
   void add_updates(const Instance& instance, const std::vector<bool>& owned) {
     const Node& node = graph_.nodes[instance.node];
     const op::Scatter& scatter = *node.as<op::Scatter>();
-    const Shape &updates = graph_.type(node.operands[1]).shape, &base = graph_.type(node.result()).shape;
-    Shape row_shape = updates, column_shape = updates;
+    const Sizes updates = elements_.shape_of(node.operands[1]), base = elements_.shape_of(node.result());
+    Sizes row_shape = updates, column_shape = updates;
     for (size_t dim = 0; dim < updates.size(); ++dim) (owned[dim] ? row_shape : column_shape)[dim] = 1;
     IndexAlgebra& algebra = b_.algebra();
-    const Index row_start = algebra.restride(b_.row(), row_shape, row_major_strides(updates));
-    const Index position =
-        row_start + algebra.restride(b_.column(), column_shape, row_major_strides(updates));
+    const Index row_start = algebra.restride(b_.row(), row_shape, dense_strides(updates));
+    const Index position = row_start + algebra.restride(b_.column(), column_shape, dense_strides(updates));
     const Index destination = elements_.indexed_position(instance, scatter.from, updates, base, position);
-    if (b_.geometry().groups > 1) {
+    if (b_.geometry().groups != 1) {
       // Rows that can meet at one destination start at the same place, and so have one owner.
       const Index start = elements_.indexed_position(instance, scatter.from, updates, base, row_start);
       const Index owner = algebra.remainder(algebra.quotient(start, innermost_indexed_stride(scatter, base)),
@@ -110,17 +110,17 @@ class GroupFiller {
     }
   }
 
-  static int64_t innermost_indexed_stride(const op::Scatter& scatter, const Shape& base) {
-    int64_t stride = 1;
+  static Size innermost_indexed_stride(const op::Scatter& scatter, const Sizes& base) {
+    Size stride = 1;
     for (size_t dim = base.size(); dim > 0 && scatter.from[dim - 1] != op::kIndexed; --dim)
-      stride *= base[dim - 1];
+      stride = stride * base[dim - 1];
     return stride;
   }
 
   // A row that stays on chip is cheaper to sweep twice than to rescale as it goes. The choice rests on the
   // row's length alone, since the two ways round differently.
   void add_max_sum_exp(const Instance& instance, InstrId value, DType type) {
-    const bool resident = b_.geometry().columns <=
+    const bool resident = b_.geometry().columns.value() <=
                           longest_resident_row(context_.facts.hardware.target, context_.facts.row_lanes);
     const InstrId max =
         b_.add(kernel::RowReduce{resident ? Combine::Max : Combine::MaxSumExp}, type, {value});
@@ -152,39 +152,46 @@ class GroupFiller {
   bool stores_only_columns_ = false;
 };
 
+Size elements_of(const TaskContext& context, ValueId value) {
+  return product_of(context.sizes.of(context.facts.graph, value));
+}
+
 // How many owners share the destinations.
 // Each reads every index, so there are only as many as fill the device.
-int64_t scatter_groups(const GraphFacts& facts, const Node& node, const std::vector<bool>& owned,
-                       const kernel::Geometry& geometry) {
+Size scatter_groups(const GraphFacts& facts, const Node& node, const std::vector<bool>& owned,
+                    const kernel::Geometry& geometry) {
   for (const ValueId index : std::span(node.operands).subspan(2)) {
     for (size_t dim = 0; dim < owned.size(); ++dim) {
       if (owned[dim] && facts.graph.type(index).shape[dim] != 1) return 1;
     }
   }
-  const int64_t destinations = facts.elements[node.result()] / geometry.columns;
+  const int64_t columns = geometry.columns.value(), destinations = facts.elements[node.result()] / columns;
   const int64_t wanted = facts.hardware.target == Target::Cpu
-                             ? (geometry.columns >= 64 ? 2 * facts.hardware.processors : 1)
-                             : ceil_div(facts.hardware.resident_threads, geometry.columns);
-  return std::max<int64_t>(1, std::min({wanted, destinations, geometry.rows / 8, int64_t{1024}}));
+                             ? (columns >= 64 ? 2 * facts.hardware.processors : 1)
+                             : ceil_div(facts.hardware.resident_threads, columns);
+  const int64_t groups = std::min({wanted, destinations, geometry.rows.value() / 8, int64_t{1024}});
+  return Size::opaque(std::max<int64_t>(1, groups), geometry.rows.varies() || geometry.columns.varies());
 }
 
 std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Instance& instance,
                                           Writes writes) {
   const GraphFacts& facts = context.facts;
   const Node& node = facts.graph.nodes[instance.node];
-  const Shape& updates = facts.graph.type(node.operands[1]).shape;
+  const Sizes updates = context.sizes.of(facts.graph, node.operands[1]);
   std::vector<bool> owned(updates.size());
   for (const int dim : node.as<op::Scatter>()->from) {
     if (dim != op::kIndexed) owned[dim] = true;
   }
   kernel::Geometry geometry{.skeleton = Skeleton::Scatter};
-  for (size_t dim = 0; dim < updates.size(); ++dim)
-    (owned[dim] ? geometry.columns : geometry.rows) *= updates[dim];
+  for (size_t dim = 0; dim < updates.size(); ++dim) {
+    Size& side = owned[dim] ? geometry.columns : geometry.rows;
+    side = side * updates[dim];
+  }
   geometry.rows_per_group = geometry.rows;
   geometry.groups = scatter_groups(facts, node, owned, geometry);
   std::vector<BoundKernel> kernels;
   if (writes == Writes::All) {
-    kernels.push_back(build_map(facts, facts.elements[node.result()], [&](KernelBuilder& builder) {
+    kernels.push_back(build_map(facts, elements_of(context, node.result()), [&](KernelBuilder& builder) {
       GroupFiller(context, builder).copy_base(instance);
     }));
   }
@@ -194,12 +201,23 @@ std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Inst
   return kernels;
 }
 
-kernel::Geometry geometry_of(const Domain& domain) {
+const Node& node_of(const TaskContext& context, InstanceId root) {
+  return context.facts.graph.nodes[context.step.flow.instances[root].node];
+}
+
+kernel::Geometry geometry_of(const TaskContext& context, const Group& group, const Domain& domain) {
+  const InstanceId reduction = *std::ranges::find_if(group.roots, [&](InstanceId root) {
+    return context.facts.nodes[context.step.flow.instances[root].node].domain.rows > 0;
+  });
+  const Sizes matrix = context.sizes.of(context.facts.graph, node_of(context, reduction).operands[0]);
+  const Size rows = matrix[0];
+  // A CPU's runs are equally long at any size, unless there is only one.
+  const bool runs_vary = context.facts.hardware.target == Target::Cuda || domain.block == domain.rows;
   return {.skeleton = domain.row_reductions ? Skeleton::Rows : Skeleton::Columns,
-          .rows = domain.rows,
-          .columns = domain.columns,
-          .groups = domain.block ? domain.partials() : domain.rows,
-          .rows_per_group = std::max<int64_t>(1, domain.block),
+          .rows = rows,
+          .columns = matrix[1],
+          .groups = domain.block ? Size::opaque(domain.partials(), rows.varies()) : rows,
+          .rows_per_group = Size::opaque(std::max<int64_t>(1, domain.block), rows.varies() && runs_vary),
           .row_stride = domain.stride};
 }
 
@@ -227,9 +245,9 @@ std::vector<BoundKernel> describe_columns_then_rows(const TaskContext& context, 
   rows.block = 0;
   rows.stride = 1;
   return {build_shaped(
-              context.facts, geometry_of(columns),
+              context.facts, geometry_of(context, group, columns),
               [&](KernelBuilder& builder) { GroupFiller(context, builder).add_column_sums(for_columns); }),
-          build_shaped(context.facts, geometry_of(rows),
+          build_shaped(context.facts, geometry_of(context, group, rows),
                        [&](KernelBuilder& builder) { GroupFiller(context, builder).add_roots(for_rows); })};
 }
 
@@ -244,7 +262,7 @@ std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task) 
   if (domain.elements == 0 || writes == Writes::Nothing) return {};
   if (node.as<op::Scatter>()) return describe_scatter(context, first, writes);
   if (writes == Writes::Changes) {
-    const int64_t elements = context.facts.elements[node.operands[1]];
+    const Size elements = elements_of(context, node.operands[1]);
     if (elements == 0) return {};
     return {build_map(context.facts, elements,
                       [&](KernelBuilder& builder) { GroupFiller(context, builder).add_part(first); })};
@@ -257,20 +275,25 @@ std::vector<BoundKernel> describe_task(const TaskContext& context, TaskId task) 
     GroupFiller(context, builder).add_roots(group.roots);
   };
   if (node.as<op::Scan>()) {
-    const Shape& shape = context.facts.graph.type(node.result()).shape;
+    const Sizes shape = context.sizes.of(context.facts.graph, node.result());
     return {build_shaped(
         context.facts,
         {.skeleton = Skeleton::Columns, .rows = shape[0], .columns = shape[1], .rows_per_group = shape[0]},
         fill)};
   }
-  if (domain.rows == 0) return {build_map(context.facts, domain.elements, fill)};
-  return {build_shaped(context.facts, geometry_of(domain), fill)};
+  if (domain.rows == 0) return {build_map(context.facts, elements_of(context, node.result()), fill)};
+  return {build_shaped(context.facts, geometry_of(context, group, domain), fill)};
 }
 
 bool reads_only_where_it_writes(const GraphFacts& facts, const FusedStep& step, TaskId task, SlotId read,
                                 SlotId written) {
-  const TaskContext context{facts, step, [](SlotId slot) { return Address{.buffer = slot}; },
-                            [](const Node&) { return 0; }, /*has_clusters=*/true};
+  const VaryingSizes fixed;
+  const TaskContext context{facts,
+                            step,
+                            fixed,
+                            [](SlotId slot) { return Address{.buffer = slot}; },
+                            [](const Node&) { return 0; },
+                            /*has_clusters=*/true};
   return std::ranges::all_of(describe_task(context, task), [&](const BoundKernel& bound) {
     const auto is_in = [&](const kernel::Access& access, SlotId slot) {
       return bound.arguments[access.source].buffer == slot;
@@ -285,10 +308,10 @@ bool reads_only_where_it_writes(const GraphFacts& facts, const FusedStep& step, 
   });
 }
 
-BoundKernel describe_zero_fill(const GraphFacts& facts, const TensorRef& tensor) {
-  return build_map(facts, tensor.type.elements(), [&](KernelBuilder& builder) {
+BoundKernel describe_zero_fill(const GraphFacts& facts, const TensorRef& tensor, const Sizes& shape) {
+  return build_map(facts, product_of(shape), [&](KernelBuilder& builder) {
     builder.store(tensor.address,
-                  builder.algebra().restride(builder.position(), tensor.type.shape, tensor.strides),
+                  builder.algebra().restride(builder.position(), shape, strides_of(shape, tensor.strides)),
                   builder.literal(int64_t{0}, tensor.type.dtype), When::EachElement);
   });
 }

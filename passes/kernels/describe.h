@@ -14,7 +14,7 @@ bool reads_only_where_it_writes(const GraphFacts& facts, const FusedStep& step, 
                                 SlotId written);
 
 // A kernel that sets a tensor, which is not empty, to zero.
-BoundKernel describe_zero_fill(const GraphFacts& facts, const TensorRef& tensor);
+BoundKernel describe_zero_fill(const GraphFacts& facts, const TensorRef& tensor, const Sizes& shape);
 
 // Whether a loop body adds this value to its caller's memory.
 bool is_accumulated(const GraphFacts& facts, ValueId storage);

@@ -1,16 +1,41 @@
 #include "passes/kernels/elements.h"
 
+#include <cmath>
+
 #include "runtime/error.h"
 
 namespace cutline {
 namespace {
 
 // The strides by which a position in `to` moves in a row-major tensor of shape `from`.
-Strides broadcast_strides(const Shape& from, const Shape& to) {
-  Strides strides = row_major_strides(from);
-  for (size_t dim = 0; dim < from.size(); ++dim) strides[dim] *= from[dim] != 1;
+Sizes broadcast_strides(const Sizes& from, const Sizes& to) {
+  Sizes strides = dense_strides(from);
+  for (size_t dim = 0; dim < from.size(); ++dim) strides[dim] = from[dim] == 1 ? 0 : strides[dim];
   strides.insert(strides.begin(), to.size() - from.size(), 0);
   return strides;
+}
+
+double magnitude(const Scalar& scalar) {
+  return std::abs(std::visit([](auto number) { return static_cast<double>(number); }, scalar));
+}
+
+// Those that follow from no size, and that make an instruction cheaper.
+bool is_plain_number(const Scalar& scalar) {
+  const double size = magnitude(scalar);
+  return size == 0 || size == 0.5 || size == 1 || size == 2 || !std::isfinite(size);
+}
+
+// Whether a literal in place of the second operand, that splat, spares many instructions.
+bool wants_literal(const Graph& graph, const Node& node, const op::Splat& second) {
+  const op::Elementwise& op = *node.as<op::Elementwise>();
+  if (graph.varies(node) == Varies::Arguments) return false;
+  if (!is_float(op.compute)) return op.fn == Fn::Div || op.fn == Fn::Rem;
+  const Node* first = graph.producer(node.operands[0]);
+  while (first && first->kind() == OpKind::View) first = graph.producer(first->operands[0]);
+  const bool is_mean = first && first->kind() == OpKind::Looped;
+  int exponent = 0;
+  return op.fn == Fn::Pow ||
+         (op.fn == Fn::Div && !is_mean && std::frexp(magnitude(second.value), &exponent) == 0.5);
 }
 
 }  // namespace
@@ -22,18 +47,41 @@ ElementEmitter::ElementEmitter(const TaskContext& context, KernelBuilder& builde
       b_(builder),
       algebra_(builder.algebra()) {}
 
+// One in the far half is taken to count from the end.
+Size ElementEmitter::place_along(const Node& node, int64_t place, Size size) const {
+  return Size::opaque(
+      place, graph_.varies(node) == Varies::Arguments || (size.varies() && 2 * place > size.value()));
+}
+
 Index ElementEmitter::through_view(const Node& view, const Index& position) {
   if (view.has(KeepsOrder)) return position;
-  const Shape& from = graph_.type(view.operands[0]).shape;
-  Layout layout{0, row_major_strides(from)};
+  const Sizes from = shape_of(view.operands[0]), to = shape_of(view.result());
+  Sizes strides = dense_strides(from);
+  Size offset = 0;
   if (const auto* slice = view.as<op::Slice>()) {
-    // Unlike a layout's, these strides may be negative.
-    layout.offset = slice->start * layout.strides[slice->dim];
-    layout.strides[slice->dim] *= slice->step;
+    offset = place_along(view, slice->start, from[slice->dim]) * strides[slice->dim];
+    strides[slice->dim] = strides[slice->dim] * slice->step;
+  } else if (const auto* permute = view.as<op::Permute>()) {
+    const Sizes before = strides;
+    for (size_t dim = 0; dim < to.size(); ++dim) strides[dim] = before[permute->order[dim]];
+  } else if (const auto* restride = view.as<op::Restride>()) {
+    const Sizes dense = strides;
+    strides = strides_of(to, restride->strides);
+    // A diagonal's stride is a sum of the operand's.
+    const auto varying = std::ranges::find_if(dense.rbegin(), dense.rend(), &Size::varies);
+    for (Size& stride : strides) {
+      if (const auto same = std::ranges::find(dense, stride.value(), &Size::value); same != dense.end()) {
+        stride = *same;
+      } else if (varying != dense.rend() && stride.value() > varying->value()) {
+        stride = Size::opaque(stride.value(), true);
+      }
+    }
+    offset = place_along(view, restride->offset, product_of(from));
   } else {
-    layout = *view_layout(graph_, view, layout);
+    ensure(view.as<op::Broadcast>() != nullptr, "a view has no kernel code");
+    strides = broadcast_strides(from, to);
   }
-  return algebra_.restride(position, graph_.type(view.result()).shape, layout.strides) + layout.offset;
+  return algebra_.restride(position, to, strides) + offset;
 }
 
 InstrId ElementEmitter::operand(const Instance& instance, size_t operand, Index position, InstrId mask) {
@@ -45,16 +93,26 @@ InstrId ElementEmitter::operand(const Instance& instance, size_t operand, Index 
   return slot == kNone ? generated(*producer, position, mask) : slot_element(slot, position, mask);
 }
 
-InstrId ElementEmitter::broadcast_operand(const Instance& instance, size_t operand, const Shape& shape,
+InstrId ElementEmitter::broadcast_operand(const Instance& instance, size_t operand, const Sizes& shape,
                                           const Index& position, InstrId mask) {
-  const Shape& from = graph_.type(node_of(instance).operands[operand]).shape;
+  const Sizes from = shape_of(node_of(instance).operands[operand]);
   return this->operand(instance, operand, algebra_.restride(position, shape, broadcast_strides(from, shape)),
                        mask);
 }
 
+// Nothing tells which of a call's numbers follow from its sizes, as a mean's divisor does.
+InstrId ElementEmitter::splat_number(const Node& splat, bool stays_literal) {
+  const Scalar& value = splat.as<op::Splat>()->value;
+  const DType type = graph_.type(splat.result()).dtype;
+  if (stays_literal || !context_.sizes.any() || is_plain_number(value)) return b_.literal(value, type);
+  const auto [entry, fresh] = numbers_.try_emplace(splat.result());
+  if (fresh) entry->second = b_.convert(b_.parameter(value), type);
+  return entry->second;
+}
+
 InstrId ElementEmitter::generated(const Node& generator, const Index& position, InstrId mask) {
   const DType type = graph_.type(generator.result()).dtype;
-  if (const auto* splat = generator.as<op::Splat>()) return b_.literal(splat->value, type);
+  if (generator.as<op::Splat>()) return splat_number(generator, false);
   if (const auto* constant = generator.as<op::Constant>())
     return b_.load_table(constant->bytes, type, position, mask);
   const InstrId number = b_.convert(b_.value_of(position), type);
@@ -64,7 +122,8 @@ InstrId ElementEmitter::generated(const Node& generator, const Index& position, 
 
 Index ElementEmitter::address(SlotId slot, const Index& position) {
   const ValueId value = flow_.slots[slot].value;
-  return algebra_.restride(position, graph_.type(value).shape, context_.facts.layouts[value]->strides);
+  const Sizes shape = shape_of(value);
+  return algebra_.restride(position, shape, strides_of(shape, context_.facts.layouts[value]->strides));
 }
 
 InstrId ElementEmitter::slot_element(SlotId slot, const Index& position, InstrId mask) {
@@ -85,15 +144,15 @@ InstrId ElementEmitter::pointwise(const Instance& instance, const Index& positio
   if (const auto* concat = node.as<op::Concat>()) return concatenated(instance, concat->dim, position, mask);
   if (const auto* insert = node.as<op::Insert>()) return inserted(instance, *insert, position, mask);
   if (const auto* rotate = node.as<op::Rotate>()) {
-    const Shape& shape = graph_.type(node.result()).shape;
-    const int64_t size = shape[rotate->dim], stride = row_major_strides(shape)[rotate->dim];
+    const Sizes shape = shape_of(node.result());
+    const Size size = shape[rotate->dim], stride = dense_strides(shape)[rotate->dim];
     const Index here = algebra_.remainder(algebra_.quotient(position, stride), size);
-    const Index there = algebra_.remainder(here + (size - rotate->shift), size);
+    const Index there = algebra_.remainder(here + (size - place_along(node, rotate->shift, size)), size);
     const Index source = position + here * -stride + there * stride;
-    return operand(instance, 0, algebra_.bounded(source, {0, element_count(shape) - 1}), mask);
+    return operand(instance, 0, algebra_.bounded(source, {0, product_of(shape).value() - 1}), mask);
   }
   if (const auto* gather = node.as<op::Gather>()) {
-    const Shape &shape = graph_.type(node.result()).shape, &source = graph_.type(node.operands[0]).shape;
+    const Sizes shape = shape_of(node.result()), source = shape_of(node.operands[0]);
     return operand(instance, 0, indexed_position(instance, gather->from, shape, source, position, mask),
                    mask);
   }
@@ -105,16 +164,22 @@ InstrId ElementEmitter::pointwise(const Instance& instance, const Index& positio
   ensure(check != nullptr, "a pointwise op has no kernel code");
   if (check->cpu_only && context_.facts.hardware.target != Target::Cpu)
     return b_.literal(int64_t{0}, DType::I64);
-  return b_.add(kernel::CheckIndex{check->size, check->wraps}, DType::I64,
-                {value, b_.parameter(context_.check_number(node)), mask});
+  const InstrId size = context_.sizes.any() ? b_.parameter(check->size) : b_.literal(check->size, DType::I64);
+  return b_.add(kernel::CheckIndex{check->wraps}, DType::I64,
+                {value, b_.parameter(context_.check_number(node)), size, mask});
 }
 
 InstrId ElementEmitter::elementwise(const Instance& instance, const op::Elementwise& op,
                                     const Index& position, InstrId mask) {
   const TensorType& type = graph_.type(node_of(instance).result());
+  const Sizes shape = shape_of(node_of(instance).result());
   std::vector<InstrId> operands;
   for (size_t i = 0; i < node_of(instance).operands.size(); ++i) {
-    const InstrId value = broadcast_operand(instance, i, type.shape, position, mask);
+    const Node* maker = graph_.producer(node_of(instance).operands[i]);
+    const InstrId value = maker && maker->as<op::Splat>()
+                              ? splat_number(*maker, i == 1 && wants_literal(graph_, node_of(instance),
+                                                                             *maker->as<op::Splat>()))
+                              : broadcast_operand(instance, i, shape, position, mask);
     operands.push_back(op.fn == Fn::Select && i == 0 ? value : b_.convert(value, op.compute));
   }
   if (op.fn == Fn::Lt && op.compute == DType::F32 && draws_.contains(operands[0]) &&
@@ -152,7 +217,7 @@ InstrId ElementEmitter::is_draw_below(InstrId draw, InstrId bound) {
 InstrId ElementEmitter::searched(const Instance& instance, const Index& position, InstrId mask) {
   const Node& node = node_of(instance);
   const int64_t length = graph_.type(node.operands[0]).shape[1];
-  const Index row = algebra_.quotient(position, graph_.type(node.result()).shape[1]) * length;
+  const Index row = algebra_.quotient(position, shape_of(node.result())[1]) * length;
   const InstrId query = operand(instance, 1, position, mask);
   const DType type = b_.geometry().index_type;
   InstrId count = b_.literal(int64_t{0}, type);
@@ -167,18 +232,19 @@ InstrId ElementEmitter::searched(const Instance& instance, const Index& position
 }
 
 Index ElementEmitter::indexed_position(const Instance& instance, const std::vector<int>& from,
-                                       const Shape& shape, const Shape& indexed, const Index& position,
+                                       const Sizes& shape, const Sizes& indexed, const Index& position,
                                        InstrId mask) {
-  const Strides strides = row_major_strides(indexed);
-  Strides direct(shape.size(), 0);
+  const Sizes strides = dense_strides(indexed);
+  Sizes direct(shape.size(), 0);
   Index sum;
   size_t next = node_of(instance).as<op::Scatter>() ? 2 : 1;
   for (size_t dim = 0; dim < from.size(); ++dim) {
     if (from[dim] != op::kIndexed) {
-      direct[from[dim]] += strides[dim];
+      direct[from[dim]] = direct[from[dim]] + strides[dim];
     } else {
-      sum = sum + b_.as_index(broadcast_operand(instance, next++, shape, position, mask), indexed[dim]) *
-                      strides[dim];
+      sum = sum +
+            b_.as_index(broadcast_operand(instance, next++, shape, position, mask), indexed[dim].value()) *
+                strides[dim];
     }
   }
   return sum + algebra_.restride(position, shape, direct);
@@ -186,19 +252,21 @@ Index ElementEmitter::indexed_position(const Instance& instance, const std::vect
 
 InstrId ElementEmitter::part_or(const Instance& instance, const Part& part, const Index& position,
                                 InstrId mask, const std::function<InstrId()>& otherwise) {
-  const Shape& whole = graph_.type(node_of(instance).result()).shape;
-  const TensorType& piece = graph_.type(node_of(instance).operands[part.operand]);
-  Strides along(whole.size(), 0), across = row_major_strides(piece.shape);
+  const Sizes whole = shape_of(node_of(instance).result());
+  const Sizes piece = shape_of(node_of(instance).operands[part.operand]);
+  Sizes along(whole.size(), 0), across = dense_strides(piece);
   along[part.dim] = 1;
-  const int64_t stride = std::exchange(across[part.dim], 0);
+  const Size stride = std::exchange(across[part.dim], 0);
   const Index offset = algebra_.restride(position, whole, along) + -part.start;
-  const int64_t last = (piece.shape[part.dim] - 1) * part.step;
+  const Size end = piece[part.dim] * part.step - (part.step - 1);
+  const int64_t last = end.value() - 1;
   const Range range = algebra_.range(offset);
   if (last < 0 || range.high < 0 || range.low > last) return otherwise();
 
   InstrId inside = kNoInstr;
   if (range.low < 0) inside = b_.apply(Fn::Not, {b_.is_less(offset, 0)});
-  if (range.high > last) inside = b_.both(inside, b_.is_less(offset, last + 1));
+  const bool ends_by_chance = end.varies() && !whole[part.dim].varies();
+  if (range.high > last || ends_by_chance) inside = b_.both(inside, b_.is_less(offset, end));
   if (part.step > 1) inside = b_.both(inside, b_.is_less(algebra_.remainder(offset, part.step), 1));
   const Index coordinate = algebra_.quotient(algebra_.bounded(offset, {0, last}), part.step);
   const InstrId value =
@@ -211,8 +279,8 @@ InstrId ElementEmitter::part_or(const Instance& instance, const Part& part, cons
 InstrId ElementEmitter::concatenated(const Instance& instance, int dim, const Index& position, InstrId mask) {
   const std::vector<ValueId>& parts = node_of(instance).operands;
   InstrId value = kNoInstr;
-  int64_t start = 0;
-  for (size_t i = 0; i < parts.size(); start += graph_.type(parts[i++]).shape[dim]) {
+  Size start = 0;
+  for (size_t i = 0; i < parts.size(); start = start + shape_of(parts[i++])[dim]) {
     value = part_or(instance, {i, dim, start, 1}, position, mask, [&] { return value; });
   }
   // No part covers a position that an outer mask rules out.
@@ -221,7 +289,9 @@ InstrId ElementEmitter::concatenated(const Instance& instance, int dim, const In
 
 InstrId ElementEmitter::inserted(const Instance& instance, const op::Insert& insert, const Index& position,
                                  InstrId mask) {
-  return part_or(instance, {1, insert.dim, insert.start, insert.step}, position, mask,
+  const Node& node = node_of(instance);
+  const Size start = place_along(node, insert.start, shape_of(node.result())[insert.dim]);
+  return part_or(instance, {1, insert.dim, start, insert.step}, position, mask,
                  [&] { return operand(instance, 0, position, mask); });
 }
 

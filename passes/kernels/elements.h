@@ -5,6 +5,7 @@
 #include <functional>
 #include <tuple>
 
+#include "passes/analysis/varying_sizes.h"
 #include "passes/fuse/fused_step.h"
 #include "passes/kernels/kernel_builder.h"
 
@@ -14,6 +15,7 @@ namespace cutline {
 struct TaskContext {
   const GraphFacts& facts;
   const FusedStep& step;
+  const VaryingSizes& sizes;
   // Of a stored slot's first element.
   std::function<Address(SlotId)> address_of;
   // The number under which a CheckIndex node reports.
@@ -25,17 +27,21 @@ class ElementEmitter {
  public:
   ElementEmitter(const TaskContext& context, KernelBuilder& builder);
 
+  Sizes shape_of(ValueId value) const { return b_.refined(context_.sizes.of(graph_, value)); }
+  // A node's attribute that counts along a dimension of that size.
+  Size place_along(const Node& node, int64_t place, Size size) const;
+
   // Positions are row-major. Where `mask` is false nothing is loaded or checked, and the value means nothing.
   InstrId operand(const Instance& instance, size_t operand, Index position, InstrId mask = kNoInstr);
   // The same, for an operand that is broadcast to `shape`.
-  InstrId broadcast_operand(const Instance& instance, size_t operand, const Shape& shape,
+  InstrId broadcast_operand(const Instance& instance, size_t operand, const Sizes& shape,
                             const Index& position, InstrId mask = kNoInstr);
   InstrId pointwise(const Instance& instance, const Index& position, InstrId mask = kNoInstr);
 
   // The sum of index x stride over a gather's or a scatter's index operands, and of coordinate x stride over
   // its other dimensions. `position` is in `shape`; `indexed` is the tensor that the indices point into.
-  Index indexed_position(const Instance& instance, const std::vector<int>& from, const Shape& shape,
-                         const Shape& indexed, const Index& position, InstrId mask = kNoInstr);
+  Index indexed_position(const Instance& instance, const std::vector<int>& from, const Sizes& shape,
+                         const Sizes& indexed, const Index& position, InstrId mask = kNoInstr);
 
   // The kernel has computed a root. Fusion has seen to it that whoever reads it wants this very element.
   void define(SlotId slot, InstrId value) { roots_[slot] = value; }
@@ -46,6 +52,7 @@ class ElementEmitter {
  private:
   const Node& node_of(const Instance& instance) const { return graph_.nodes[instance.node]; }
   Index through_view(const Node& view, const Index& position);
+  InstrId splat_number(const Node& splat, bool stays_literal);
   InstrId generated(const Node& generator, const Index& position, InstrId mask);
   InstrId slot_element(SlotId slot, const Index& position, InstrId mask);
   InstrId elementwise(const Instance& instance, const op::Elementwise& op, const Index& position,
@@ -60,7 +67,8 @@ class ElementEmitter {
   struct Part {
     size_t operand;
     int dim;
-    int64_t start, step;
+    Size start;
+    int64_t step;
   };
   // The part's element where it covers `position`, and what `otherwise` gives elsewhere.
   InstrId part_or(const Instance& instance, const Part& part, const Index& position, InstrId mask,
@@ -73,6 +81,7 @@ class ElementEmitter {
   IndexAlgebra& algebra_;
   std::map<SlotId, InstrId> roots_;
   std::map<std::tuple<SlotId, Index, InstrId>, InstrId> elements_;
+  std::map<ValueId, InstrId> numbers_;
   // The position that each iota's instruction holds, and the bits behind each float draw.
   std::map<InstrId, Index> iotas_;
   std::map<InstrId, InstrId> draws_;

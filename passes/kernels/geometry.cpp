@@ -19,10 +19,10 @@ struct Built {
 };
 
 // 32-bit indices spare a GPU registers; a CPU gains nothing from them.
-Built build(Target target, Geometry geometry, const KernelFiller& fill) {
+Built build(Target target, Geometry geometry, const KernelFiller& fill, int64_t unit = 1) {
   geometry.index_type = target == Target::Cuda ? DType::I32 : DType::I64;
   while (true) {
-    KernelBuilder builder(geometry);
+    KernelBuilder builder(geometry, unit);
     fill(builder);
     if (geometry.index_type == DType::I64 || !builder.findings().needs_wide_indices)
       return {builder.finish(), builder.findings()};
@@ -30,8 +30,8 @@ Built build(Target target, Geometry geometry, const KernelFiller& fill) {
   }
 }
 
-int lanes_within(int lanes, int64_t columns) {
-  return static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(columns)));
+int lanes_within(int lanes, Size columns) {
+  return static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(columns.value())));
 }
 
 // The most lanes that any contiguous access of the kernel can move with one instruction.
@@ -52,30 +52,33 @@ int useful_gpu_lanes(const kernel::Kernel& kernel) {
 }
 
 // Where lanes do not decide the order of any sum.
-Built build_with_best_lanes(Target target, Geometry geometry, const KernelFiller& fill) {
+Built build_with_best_lanes(Target target, Geometry geometry, const KernelFiller& fill, int64_t unit = 1) {
   geometry.lanes = lanes_within(target == Target::Cpu ? kCpuLanes : 8, geometry.columns);
-  Built built = build(target, geometry, fill);
+  Built built = build(target, geometry, fill, unit);
   // A thread that moves its lanes with several instructions spoils the warp's coalescing.
   if (target == Target::Cpu || useful_gpu_lanes(built.bound.kernel) >= geometry.lanes) return built;
   geometry.lanes = useful_gpu_lanes(built.bound.kernel);
   // Rows that narrower vectors divide are aligned already.
-  geometry.skewed &= geometry.columns % geometry.lanes != 0;
-  return build(target, geometry, fill);
+  geometry.skewed &= !divides(geometry.lanes, geometry.columns * unit);
+  return build(target, geometry, fill, unit);
 }
 
 // In rough instructions for each element.
 double estimated_cost(Target target, const kernel::Kernel& kernel) {
   const Geometry& geometry = kernel.geometry;
-  const auto vectors = static_cast<double>(geometry.vectors());
+  Geometry typical = geometry;
+  typical.columns = geometry.columns.typical();
+  const auto vectors = static_cast<double>(typical.vectors().value());
   // The loop around each row, or on a GPU the division that finds it.
-  double per_vector = 0, per_row = geometry.rows > 1 ? 6 : 0;
+  double per_vector = 0, per_row = geometry.rows != 1 ? 6 : 0;
   const double per_lane = target == Target::Cpu ? 1 : geometry.lanes;
   for (const kernel::Instr& instr : kernel.instrs) {
     const bool lanes = instr.varies & kernel::Lane;
     double cost = 1;
     if (const auto* apply = instr.as<kernel::Apply>()) cost = info_of(apply->fn).cost;
     if (lanes) cost *= per_lane;
-    if (instr.as<kernel::Divide>()) cost = lanes ? 4 * geometry.lanes : 4;
+    if (instr.as<kernel::Divide>() || instr.as<kernel::DivideByParameter>())
+      cost = lanes ? 4 * geometry.lanes : 4;
     if (const auto* load = instr.as<kernel::Load>()) {
       const bool shuffled = target == Target::Cpu && load->span() <= kWidestShuffledLoad;
       cost = !lanes || load->access.contiguous ? 6
@@ -90,33 +93,36 @@ double estimated_cost(Target target, const kernel::Kernel& kernel) {
     per_vector += store.access.contiguous ? 6 : 6 * geometry.lanes;
   // A GPU thread takes one vector, so it repeats the row's work.
   return (per_vector * vectors + per_row * (target == Target::Cpu ? 1 : vectors)) /
-         static_cast<double>(geometry.columns);
+         static_cast<double>(typical.columns.value());
 }
 
-Geometry map_geometry(int64_t elements, int64_t columns) {
-  return {.rows = elements / columns, .columns = columns, .groups = elements / columns};
+Geometry map_geometry(Size elements, Size columns) {
+  const Size rows = quotient_of(elements, columns);
+  return {.rows = rows, .columns = columns, .groups = rows};
 }
 
 BoundKernel build_transpose(Target target, Geometry geometry, const KernelFiller& fill) {
   geometry.skeleton = Skeleton::Transpose;
   geometry.lanes = target == Target::Cpu ? kCpuLanes : 1;
   geometry.rows_per_group = 64;
-  geometry.groups = ceil_div(geometry.rows, geometry.rows_per_group);
+  geometry.groups = pieces_of(geometry.rows, geometry.rows_per_group);
   return build(target, geometry, fill).bound;
 }
 
 }  // namespace
 
-BoundKernel build_map(const GraphFacts& facts, int64_t elements, const KernelFiller& fill) {
+BoundKernel build_map(const GraphFacts& facts, Size elements, const KernelFiller& fill) {
   Built flat = build_with_best_lanes(facts.hardware.target, map_geometry(elements, elements), fill);
   BoundKernel best = std::move(flat.bound);
-  for (const int64_t columns : flat.findings.column_periods) {
-    if (columns == 1 || columns >= elements || elements % columns != 0) continue;
+  for (const Size columns : flat.findings.column_periods) {
+    if (columns == 1 || columns.value() >= elements.value() || !divides(columns, elements)) continue;
     const Geometry geometry = map_geometry(elements, columns);
     Geometry aligned = geometry;
-    aligned.skewed = facts.skews(columns);
+    // Skewed rows suit every length, so one that is aligned by chance needs no kernel of its own.
+    aligned.skewed = facts.skews(columns.value(), divides(facts.row_lanes, columns));
     Built candidate = build_with_best_lanes(facts.hardware.target, aligned, fill);
-    if (candidate.findings.transposed_loads > 0 && std::min(geometry.rows, columns) >= kSmallestTransposed) {
+    if (candidate.findings.transposed_loads > 0 &&
+        std::min(geometry.rows.value(), columns.value()) >= kSmallestTransposed) {
       return build_transpose(facts.hardware.target, geometry, fill);
     }
     if (estimated_cost(facts.hardware.target, candidate.bound.kernel) <
@@ -127,18 +133,23 @@ BoundKernel build_map(const GraphFacts& facts, int64_t elements, const KernelFil
 }
 
 BoundKernel build_shaped(const GraphFacts& facts, Geometry geometry, const KernelFiller& fill) {
+  const Target target = facts.hardware.target;
+  const int64_t columns = geometry.columns.value();
+  // On a GPU the order of a sum depends on how its rows are aligned, whether or not their length varies.
+  const int64_t unit = target == Target::Cuda && !divides(facts.row_lanes, geometry.columns)
+                           ? std::gcd<int64_t>(facts.row_lanes, geometry.columns.varying)
+                           : 1;
   if (geometry.skeleton != Skeleton::Rows) {
-    geometry.skewed = geometry.row_stride > 1 && facts.skews(geometry.columns);
-    return build_with_best_lanes(facts.hardware.target, geometry, fill).bound;
+    geometry.skewed = geometry.row_stride > 1 && facts.skews(columns);
+    return build_with_best_lanes(target, geometry, fill, unit).bound;
   }
   // By the row's length alone, since the lanes decide the order of its sums. Short odd rows are not aligned.
-  const int gpu_lanes = geometry.columns < kShortestAlignedRow
-                            ? static_cast<int>(std::gcd<int64_t>(facts.row_lanes, geometry.columns))
+  const int gpu_lanes = columns < kShortestAlignedRow
+                            ? static_cast<int>(std::gcd<int64_t>(facts.row_lanes, columns))
                             : facts.row_lanes;
-  geometry.lanes =
-      lanes_within(facts.hardware.target == Target::Cpu ? kCpuLanes : gpu_lanes, geometry.columns);
-  geometry.skewed = facts.skews(geometry.columns);
-  return build(facts.hardware.target, geometry, fill).bound;
+  geometry.lanes = lanes_within(target == Target::Cpu ? kCpuLanes : gpu_lanes, columns);
+  geometry.skewed = facts.skews(columns);
+  return build(target, geometry, fill, geometry.skewed ? 1 : unit).bound;
 }
 
 }  // namespace cutline

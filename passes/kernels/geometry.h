@@ -13,7 +13,7 @@ namespace cutline {
 using KernelFiller = std::function<void(KernelBuilder&)>;
 
 // Any way of cutting `elements` into rows will do for a map.
-BoundKernel build_map(const GraphFacts& facts, int64_t elements, const KernelFiller& fill);
+BoundKernel build_map(const GraphFacts& facts, Size elements, const KernelFiller& fill);
 
 // For a geometry that lacks only its lanes and its index type.
 BoundKernel build_shaped(const GraphFacts& facts, kernel::Geometry geometry, const KernelFiller& fill);

@@ -2,40 +2,36 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 
 namespace cutline {
-namespace {
-
-int64_t floor_div(int64_t value, int64_t divisor) { return value / divisor - (value % divisor < 0); }
-
-}  // namespace
 
 Index operator+(Index a, const Index& b) {
-  a.constant += b.constant;
+  a.constant = a.constant + b.constant;
   for (const auto& [atom, coefficient] : b.terms) {
-    a.terms[atom] += coefficient;
-    if (a.terms[atom] == 0) a.terms.erase(atom);
+    Size& sum = a.terms[atom];
+    sum = sum + coefficient;
+    if (sum == 0) a.terms.erase(atom);
   }
   return a;
 }
 
-Index operator+(Index a, int64_t b) {
-  a.constant += b;
+Index operator+(Index a, Size b) {
+  a.constant = a.constant + b;
   return a;
 }
 
-Index operator*(Index a, int64_t factor) {
+Index operator*(Index a, Size factor) {
   if (factor == 0) return {};
-  a.constant *= factor;
-  for (auto& [atom, coefficient] : a.terms) coefficient *= factor;
+  a.constant = a.constant * factor;
+  for (auto& [atom, coefficient] : a.terms) coefficient = coefficient * factor;
   return a;
 }
 
 Range IndexAlgebra::range(const Index& index) const {
-  Range sum{index.constant, index.constant};
-  for (const auto& [id, coefficient] : index.terms) {
+  Range sum{index.constant.value(), index.constant.value()};
+  for (const auto& [id, size] : index.terms) {
     const Range& range = atom(id).range;
+    const int64_t coefficient = size.value();
     sum.low += coefficient * (coefficient > 0 ? range.low : range.high);
     sum.high += coefficient * (coefficient > 0 ? range.high : range.low);
   }
@@ -61,11 +57,11 @@ Index IndexAlgebra::bounded(const Index& index, Range bounds) {
                  .range = {std::max(known.low, bounds.low), std::min(known.high, bounds.high)}});
 }
 
-Index IndexAlgebra::digit(const Index& inner, int64_t divisor, int64_t modulus) {
+Index IndexAlgebra::digit(const Index& inner, Size divisor, Size modulus) {
   const Range known = range(inner);
-  Range result{known.low / divisor, known.high / divisor};
-  if (modulus != 0 && result.high < modulus) modulus = 0;
-  if (modulus != 0) result = {0, modulus - 1};
+  Range result{known.low / divisor.value(), known.high / divisor.value()};
+  if (result.high < modulus.value()) modulus = 0;
+  if (modulus != 0) result = {0, modulus.value() - 1};
   if (divisor == 1 && modulus == 0) return inner;
   return intern(
       {.kind = Atom::Kind::Digit, .inner = inner, .divisor = divisor, .modulus = modulus, .range = result});
@@ -77,52 +73,59 @@ const Atom* IndexAlgebra::lone_digit(const Index& index) const {
   return only.kind == Atom::Kind::Digit ? &only : nullptr;
 }
 
-Index IndexAlgebra::leftover(const Index& index, int64_t divisor, Index& multiples) const {
+Index IndexAlgebra::leftover(const Index& index, Size divisor, Index& multiples) const {
   Index rest{index.constant};
+  bool varies = divisor.varies() || index.constant.varies();
   for (const auto& [id, coefficient] : index.terms) {
-    if (coefficient % divisor == 0) {
-      multiples.terms[id] = coefficient / divisor;
+    if (divides(divisor, coefficient)) {
+      multiples.terms[id] = quotient_of(coefficient, divisor);
     } else {
       rest.terms[id] = coefficient;
+      varies |= coefficient.varies() && coefficient.fixed < 0;
     }
   }
-  multiples.constant = floor_div(range(rest).low, divisor);
+  const int64_t low = range(rest).low;
+  if (!varies) {
+    multiples.constant = quotient_of(low, divisor);
+  } else if (low >= index.constant.value() && divides(divisor, index.constant)) {
+    multiples.constant = quotient_of(index.constant, divisor);
+  } else if (low < 0) {
+    multiples.constant = Size::opaque(quotient_of(low, divisor.value()).value(), true);
+  }
   return rest + -multiples.constant * divisor;
 }
 
 // For 8 q + l with l in [0, 8) and a divisor of 64: factor 8, high q, low l.
 // The factor is 1 if there is none.
-IndexAlgebra::Split IndexAlgebra::split(const Index& index, int64_t divisor) const {
+IndexAlgebra::Split IndexAlgebra::split(const Index& index, Size divisor) const {
   Split best{1, index, {}};
   for (const auto& [id, coefficient] : index.terms) {
-    Split candidate{std::gcd(divisor, coefficient)};
-    if (candidate.factor <= best.factor) continue;
+    Split candidate{common_divisor(divisor, coefficient)};
+    if (candidate.factor.value() <= best.factor.value()) continue;
     candidate.low = leftover(index, candidate.factor, candidate.high);
-    if (range(candidate.low).high < candidate.factor) best = std::move(candidate);
+    if (range(candidate.low).high < candidate.factor.value()) best = std::move(candidate);
   }
   return best;
 }
 
-Index IndexAlgebra::quotient(const Index& index, int64_t divisor) {
+Index IndexAlgebra::quotient(const Index& index, Size divisor) {
   Index multiples;
   const Index rest = leftover(index, divisor, multiples);
-  if (range(rest).high < divisor) return multiples;
-  if (const Split parts = split(rest, divisor); parts.factor > 1)
-    return multiples + quotient(parts.high, divisor / parts.factor);
-  if (const Atom* inner = lone_digit(rest); inner && inner->modulus % divisor == 0) {
-    return multiples + digit(inner->inner, inner->divisor * divisor, inner->modulus / divisor);
-  }
+  if (range(rest).high < divisor.value()) return multiples;
+  if (const Split parts = split(rest, divisor); parts.factor != 1)
+    return multiples + quotient(parts.high, quotient_of(divisor, parts.factor));
+  if (const Atom* inner = lone_digit(rest); inner && divides(divisor, inner->modulus))
+    return multiples + digit(inner->inner, inner->divisor * divisor, quotient_of(inner->modulus, divisor));
   return multiples + digit(rest, divisor, 0);
 }
 
-Index IndexAlgebra::remainder(const Index& index, int64_t modulus) {
+Index IndexAlgebra::remainder(const Index& index, Size modulus) {
   Index multiples;
   Index rest = leftover(index, modulus, multiples);
-  if (range(rest).high < modulus) return rest;
-  if (const Split parts = split(rest, modulus); parts.factor > 1) {
-    return remainder(parts.high, modulus / parts.factor) * parts.factor + parts.low;
-  }
-  if (const Atom* inner = lone_digit(rest); inner && inner->modulus % modulus == 0)
+  if (range(rest).high < modulus.value()) return rest;
+  if (const Split parts = split(rest, modulus); parts.factor != 1)
+    return remainder(parts.high, quotient_of(modulus, parts.factor)) * parts.factor + parts.low;
+  if (const Atom* inner = lone_digit(rest); inner && divides(modulus, inner->modulus))
     return digit(inner->inner, inner->divisor, modulus);
   return digit(rest, 1, modulus);
 }
@@ -146,23 +149,23 @@ Index IndexAlgebra::recombined(Index index) {
   return index;
 }
 
-Index IndexAlgebra::restride(const Index& position, const Shape& shape, const Strides& strides) {
+Index IndexAlgebra::restride(const Index& position, const Sizes& shape, const Sizes& strides) {
   Index sum;
   // The positions in the dimensions already taken, which are the inner ones.
-  int64_t inner = 1;
-  const int64_t all = element_count(shape);
+  Size inner = 1;
+  const Size all = product_of(shape);
   for (size_t dim = shape.size(); dim > 0;) {
     if (shape[--dim] == 1) continue;
     // Dimensions that follow each other in memory count as one.
-    const int64_t stride = strides[dim];
-    int64_t size = shape[dim];
+    const Size stride = strides[dim];
+    Size size = shape[dim];
     for (; dim > 0 && (shape[dim - 1] == 1 || strides[dim - 1] == stride * size); --dim)
-      size *= shape[dim - 1];
+      size = size * shape[dim - 1];
     if (stride != 0) {
       const Index coordinate = quotient(position, inner);
       sum = sum + (inner * size == all ? coordinate : remainder(coordinate, size)) * stride;
     }
-    inner *= size;
+    inner = inner * size;
   }
   return recombined(std::move(sum));
 }

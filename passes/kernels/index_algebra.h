@@ -1,6 +1,6 @@
 // Integer expressions for positions and addresses, simplified by what is known of their ranges. This is what
 // lets a chain of views cost nothing: with c in [0, 768), (768 r + c) / 768 is r, and 768 (p / 768) + p % 768
-// is p.
+// is p. It makes no use of a factor that a varying size has only by chance.
 #pragma once
 
 #include <compare>
@@ -8,7 +8,7 @@
 #include <map>
 #include <vector>
 
-#include "runtime/shape.h"
+#include "compiler/ir/size.h"
 
 namespace cutline {
 
@@ -16,15 +16,15 @@ using AtomId = int32_t;
 
 // constant + the sum of coefficient x atom. No coefficient is 0.
 struct Index {
-  int64_t constant = 0;
-  std::map<AtomId, int64_t> terms;
+  Size constant;
+  std::map<AtomId, Size> terms;
 
   auto operator<=>(const Index&) const = default;
 };
 
 Index operator+(Index a, const Index& b);
-Index operator+(Index a, int64_t b);
-Index operator*(Index a, int64_t factor);
+Index operator+(Index a, Size b);
+Index operator*(Index a, Size factor);
 
 // Both ends included.
 struct Range {
@@ -44,7 +44,7 @@ struct Atom {
   Kind kind = Kind::Symbol;
   int32_t symbol = 0;
   Index inner;
-  int64_t divisor = 1, modulus = 0;
+  Size divisor = 1, modulus = 0;
   Range range;
 
   auto operator<=>(const Atom&) const = default;
@@ -59,11 +59,11 @@ class IndexAlgebra {
   Index symbol(int32_t symbol, int64_t size);
   Index bounded(const Index& index, Range range);
   // Both round down.
-  Index quotient(const Index& index, int64_t divisor);
-  Index remainder(const Index& index, int64_t modulus);
+  Index quotient(const Index& index, Size divisor);
+  Index remainder(const Index& index, Size modulus);
 
   // The sum of coordinate x stride, for the coordinates that row-major `position` has in `shape`.
-  Index restride(const Index& position, const Shape& shape, const Strides& strides);
+  Index restride(const Index& position, const Sizes& shape, const Sizes& strides);
 
   // With `replacement` for the symbol, and with bounds forgotten.
   Index substitute(const Index& index, int32_t symbol, const Index& replacement);
@@ -71,16 +71,16 @@ class IndexAlgebra {
  private:
   // index = factor x high + low, with low in [0, factor).
   struct Split {
-    int64_t factor;
+    Size factor;
     Index high, low;
   };
 
   Index intern(Atom atom);
-  Index digit(const Index& inner, int64_t divisor, int64_t modulus);
+  Index digit(const Index& inner, Size divisor, Size modulus);
   const Atom* lone_digit(const Index& index) const;
-  // `index` less the multiple of `divisor` that leaves small coefficients and a least value in [0, divisor).
-  Index leftover(const Index& index, int64_t divisor, Index& multiples) const;
-  Split split(const Index& index, int64_t divisor) const;
+  // `index` less the multiple of `divisor` that leaves small coefficients and is never negative.
+  Index leftover(const Index& index, Size divisor, Index& multiples) const;
+  Split split(const Index& index, Size divisor) const;
   Index recombined(Index index);
 
   std::map<Atom, AtomId> ids_;

@@ -1,6 +1,7 @@
 #include "passes/kernels/kernel_builder.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace cutline {
@@ -17,31 +18,64 @@ constexpr int64_t kBufferAlignment = 16;
 // Each transposed load takes a tile of shared memory.
 constexpr int kMostTransposedLoads = 4;
 
+// Equal for equal instructions. Most are arithmetic, and text is slow to make.
+std::string key_of(const kernel::Instr& instr) {
+  const auto* apply = instr.as<kernel::Apply>();
+  const auto* literal = instr.as<kernel::Literal>();
+  if (!apply && !literal && !instr.as<kernel::Convert>()) return to_text(instr);
+  std::string key{'\0', static_cast<char>(instr.action.index()), static_cast<char>(instr.type)};
+  const auto append = [&](auto number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
+  if (apply) append(apply->fn);
+  if (literal) std::visit(append, literal->value);
+  std::ranges::for_each(instr.operands, append);
+  return key;
+}
+
+Size in_units(Size size, int64_t unit) {
+  return size.varying % unit == 0 ? Size(size.fixed * unit, size.varying / unit) : size;
+}
+
+kernel::Geometry in_units(kernel::Geometry geometry, int64_t unit) {
+  for (Size* size : {&geometry.rows, &geometry.columns}) *size = in_units(*size, unit);
+  return geometry;
+}
+
+}  // namespace
+
 int64_t alignment_of(const Address& address) {
   int64_t alignment = std::gcd(kBufferAlignment, address.offset);
   for (const int64_t stride : address.loop_strides) alignment = std::gcd(alignment, stride);
   return alignment;
 }
 
-}  // namespace
-
-KernelBuilder::KernelBuilder(const kernel::Geometry& geometry)
-    : bound_{.kernel = {.geometry = geometry}},
-      group_(algebra_.symbol(symbol_of(Axis::Group), geometry.groups)),
-      row_(algebra_.symbol(symbol_of(Axis::Row), geometry.rows)),
-      column_(algebra_.symbol(kColumn, geometry.columns)),
-      vector_(algebra_.symbol(symbol_of(Axis::Vector), geometry.vectors())),
+KernelBuilder::KernelBuilder(const kernel::Geometry& geometry, int64_t unit)
+    : unit_(unit),
+      bound_{.kernel = {.geometry = in_units(geometry, unit)}},
+      group_(algebra_.symbol(symbol_of(Axis::Group), geometry.groups.value())),
+      row_(algebra_.symbol(symbol_of(Axis::Row), geometry.rows.value())),
+      column_(algebra_.symbol(kColumn, geometry.columns.value())),
+      vector_(algebra_.symbol(symbol_of(Axis::Vector), geometry.vectors().value())),
       lane_(algebra_.symbol(symbol_of(Axis::Lane), geometry.lanes)) {
   // A GPU's thread numbers run a little past the positions.
   findings_.needs_wide_indices =
-      std::max(geometry.rows, geometry.groups) * geometry.vectors() > (int64_t{1} << 30);
+      std::max(geometry.rows.value(), geometry.groups.value()) * geometry.vectors().value() >
+      (int64_t{1} << 30);
+  for (const Size size : bound_.kernel.geometry.sizes()) {
+    if (size.varies()) bound_.scalars.push_back(size.varying);
+  }
+  bound_.kernel.parameters = static_cast<int>(bound_.scalars.size());
+}
+
+Sizes KernelBuilder::refined(Sizes sizes) const {
+  for (Size& size : sizes) size = in_units(size, unit_);
+  return sizes;
 }
 
 InstrId KernelBuilder::add(kernel::Action action, DType type, std::vector<InstrId> operands) {
   std::erase(operands, kNoInstr);
   kernel::Instr fresh{std::move(action), type, std::move(operands)};
   const auto [entry, is_new] =
-      known_.try_emplace(to_text(fresh), static_cast<InstrId>(bound_.kernel.instrs.size()));
+      known_.try_emplace(key_of(fresh), static_cast<InstrId>(bound_.kernel.instrs.size()));
   if (!is_new) return entry->second;
   for (const InstrId operand : fresh.operands) {
     fresh.varies |= instr(operand).varies;
@@ -64,9 +98,18 @@ InstrId KernelBuilder::literal(Scalar value, DType type) {
   return convert(add(kernel::Literal{value}, DType::I64), type);
 }
 
-InstrId KernelBuilder::parameter(int64_t value) {
-  bound_.scalars.push_back(value);
-  return add(kernel::Parameter{bound_.kernel.parameters++}, DType::I64);
+InstrId KernelBuilder::parameter(Scalar value) {
+  bound_.scalars.push_back(std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, value));
+  return add(kernel::Parameter{bound_.kernel.parameters++},
+             std::holds_alternative<double>(value) ? DType::F64 : DType::I64);
+}
+
+InstrId KernelBuilder::number(Size size, DType type) {
+  if (!size.varies()) return add(kernel::Literal{size.fixed}, type);
+  const auto [entry, fresh] = factors_.try_emplace(size.varying);
+  if (fresh) entry->second = parameter(size.varying);
+  const InstrId factor = convert(entry->second, type);
+  return size.fixed == 1 ? factor : apply(Fn::Mul, {factor, add(kernel::Literal{size.fixed}, type)});
 }
 
 InstrId KernelBuilder::convert(InstrId value, DType type) {
@@ -104,7 +147,8 @@ void KernelBuilder::note_periods(const Index& index) {
     const Atom& atom = algebra_.atom(id);
     note_periods(atom.inner);
     if (atom.kind != Atom::Kind::Digit || !(varies(id) & kernel::kAlongRow)) continue;
-    findings_.column_periods.insert({atom.divisor, atom.divisor * std::max<int64_t>(1, atom.modulus)});
+    findings_.column_periods.insert(atom.divisor);
+    if (atom.modulus != 0) findings_.column_periods.insert(atom.divisor * atom.modulus);
   }
 }
 
@@ -128,16 +172,37 @@ InstrId KernelBuilder::lower(AtomId id) {
     return atom.symbol < 0 ? add(kernel::Variable{static_cast<Axis>(-atom.symbol)}, type) : atom.symbol;
   if (const auto known = lowered_.find(id); known != lowered_.end()) return known->second;
   InstrId value = lower(atom.inner);
-  if (atom.divisor != 1) value = add(kernel::Divide{atom.divisor, false}, type, {value});
-  return lowered_[id] = atom.modulus == 0 ? value : add(kernel::Divide{atom.modulus, true}, type, {value});
+  const int64_t most = algebra_.range(atom.inner).high;
+  if (atom.divisor != 1) value = divided(value, atom.divisor, most);
+  if (atom.modulus.varies()) {
+    value = apply(Fn::Sub,
+                  {value, apply(Fn::Mul, {divided(value, atom.modulus, most), number(atom.modulus, type)})});
+  } else if (atom.modulus != 0) {
+    value = add(kernel::Divide{atom.modulus.fixed, true}, type, {value});
+  }
+  return lowered_[id] = value;
+}
+
+// A division takes a GPU twenty instructions. With the reciprocal rounded up to 32 bits, a product is exact.
+InstrId KernelBuilder::divided(InstrId value, Size divisor, int64_t most) {
+  const DType type = geometry().index_type;
+  if (!divisor.varies()) return add(kernel::Divide{divisor.fixed, false}, type, {value});
+  if (std::max(most, divisor.value()) > INT32_MAX)
+    return add(kernel::DivideByParameter{}, type, {value, number(divisor, type)});
+  const auto [entry, fresh] = reciprocals_.try_emplace(divisor);
+  if (fresh) {
+    const int64_t shift = 31 + std::bit_width<uint64_t>(divisor.value() - 1);
+    entry->second = {parameter(ceil_div(int64_t{1} << shift, divisor.value())), parameter(shift)};
+  }
+  return add(kernel::DivideByParameter{}, type, {value, entry->second.first, entry->second.second});
 }
 
 InstrId KernelBuilder::lower(const Index& index) {
   const Range range = algebra_.range(index);
   findings_.needs_wide_indices |= std::max(-range.low, range.high) > INT32_MAX - 64;
-  const auto constant = [&](int64_t value) { return add(kernel::Literal{value}, geometry().index_type); };
+  const auto constant = [&](Size value) { return number(value, geometry().index_type); };
   // What varies least is summed first, so that it can leave the inner loops.
-  std::vector<std::pair<AtomId, int64_t>> terms(index.terms.begin(), index.terms.end());
+  std::vector<std::pair<AtomId, Size>> terms(index.terms.begin(), index.terms.end());
   std::ranges::stable_sort(terms, {}, [&](const auto& term) { return varies(term.first); });
   InstrId sum = index.constant != 0 || terms.empty() ? constant(index.constant) : kNoInstr;
   for (const auto& [atom, coefficient] : terms) {
@@ -148,23 +213,20 @@ InstrId KernelBuilder::lower(const Index& index) {
   return sum;
 }
 
-InstrId KernelBuilder::is_less(const Index& index, int64_t bound) {
+InstrId KernelBuilder::is_less(const Index& index, Size bound) {
   Index value = by_lanes(index);
   // A bound between two vectors is tested once for all the lanes.
-  if (const int lanes = geometry().lanes; bound % lanes == 0 && (varies(value) & Axis::Lane)) {
+  if (const int lanes = geometry().lanes; divides(lanes, bound) && (varies(value) & Axis::Lane)) {
     if (Index whole = algebra_.quotient(value, lanes); !(varies(whole) & Axis::Lane)) {
       value = std::move(whole);
-      bound /= lanes;
+      bound = quotient_of(bound, lanes);
     }
   }
   return apply(Fn::Lt, {lower(value), lower(Index{bound})});
 }
 
 int KernelBuilder::argument(const Address& base) {
-  const auto known = std::ranges::find_if(bound_.arguments, [&](const Address& other) {
-    return other.buffer == base.buffer && other.offset == base.offset &&
-           other.loop_strides == base.loop_strides;
-  });
+  const auto known = std::ranges::find(bound_.arguments, base);
   if (known != bound_.arguments.end()) return static_cast<int>(known - bound_.arguments.begin());
   bound_.arguments.push_back(base);
   return bound_.kernel.arguments++;
@@ -175,8 +237,8 @@ std::pair<kernel::Access, InstrId> KernelBuilder::access(int source, int64_t bas
   const Index address = by_lanes(index), first = address + lane_ * -1;
   if (geometry().lanes == 1 || (varies(first) & Axis::Lane))
     return {{source, false, static_cast<int>(size_of(type))}, lower(address)};
-  int64_t alignment = std::gcd<int64_t>(geometry().lanes, first.constant);
-  for (const auto& [atom, coefficient] : first.terms) alignment = std::gcd(alignment, coefficient);
+  int64_t alignment = std::gcd<int64_t>(geometry().lanes, first.constant.fixed);
+  for (const auto& [atom, coefficient] : first.terms) alignment = std::gcd(alignment, coefficient.fixed);
   return {{source, true, static_cast<int>(std::gcd(base_alignment, alignment * size_of(type)))},
           lower(first)};
 }
@@ -190,13 +252,13 @@ bool KernelBuilder::is_transposed(const Index& index) {
   // An index from the data stays as a term.
   const Index origin = at(0, 0), below = at(1, 0), beside = at(0, 1);
   return origin.terms.empty() && below == origin + 1 && beside.terms.empty() &&
-         beside.constant > origin.constant + 1;
+         beside.constant.value() > origin.constant.value() + 1;
 }
 
 bool KernelBuilder::lies_in_runs(const Index& index) {
   // The group and the row stand in for a run's number and a row's place in it.
   const Index run =
-      algebra_.symbol(symbol_of(Axis::Group), ceil_div(geometry().rows, kernel::kTransposedRun));
+      algebra_.symbol(symbol_of(Axis::Group), ceil_div(geometry().rows.value(), kernel::kTransposedRun));
   const Index place = algebra_.symbol(symbol_of(Axis::Row), kernel::kTransposedRun);
   const Index address =
       algebra_.substitute(index, symbol_of(Axis::Row), run * kernel::kTransposedRun + place);
@@ -214,8 +276,8 @@ std::vector<int64_t> KernelBuilder::lane_offsets(const Index& index) {
   std::vector<int64_t> offsets;
   for (int lane = 0; lane < geometry().lanes; ++lane) {
     const Index offset = algebra_.substitute(within, symbol_of(Axis::Lane), {lane});
-    if (!offset.terms.empty()) return {};
-    offsets.push_back(offset.constant);
+    if (!offset.terms.empty() || offset.constant.varies()) return {};
+    offsets.push_back(offset.constant.fixed);
   }
   const int64_t first = offsets[0];
   for (int64_t& offset : offsets) offset -= first;
@@ -253,10 +315,10 @@ InstrId KernelBuilder::passes_checks() {
   for (const kernel::Instr& one : std::vector(bound_.kernel.instrs)) {
     const auto* check = one.as<kernel::CheckIndex>();
     if (!check) continue;
-    const InstrId index = one.operands[0], least = literal(check->wraps ? -check->size : 0, DType::I64);
-    InstrId passes =
-        both(apply(Fn::Le, {least, index}), apply(Fn::Lt, {index, literal(check->size, DType::I64)}));
-    if (one.operands.size() > 2) passes = apply(Fn::Or, {passes, apply(Fn::Not, {one.operands[2]})});
+    const InstrId index = one.operands[0], size = one.operands[2];
+    const InstrId least = check->wraps ? apply(Fn::Neg, {size}) : literal(int64_t{0}, DType::I64);
+    InstrId passes = both(apply(Fn::Le, {least, index}), apply(Fn::Lt, {index, size}));
+    if (one.operands.size() > 3) passes = apply(Fn::Or, {passes, apply(Fn::Not, {one.operands[3]})});
     all = both(all, passes);
   }
   return all;

@@ -20,12 +20,17 @@ struct BoundKernel {
   std::vector<int64_t> scalars;
 };
 
+// In bytes, on every trip of the loops around it.
+int64_t alignment_of(const Address& address);
+
 class KernelBuilder {
  public:
-  explicit KernelBuilder(const kernel::Geometry& geometry);
+  // The kernel may count on a varying size being a multiple of `unit`, if it is one.
+  KernelBuilder(const kernel::Geometry& geometry, int64_t unit);
 
   IndexAlgebra& algebra() { return algebra_; }
   const kernel::Geometry& geometry() const { return bound_.kernel.geometry; }
+  Sizes refined(Sizes sizes) const;
   BoundKernel finish() { return std::move(bound_); }
 
   const Index& group() const { return group_; }
@@ -35,7 +40,8 @@ class KernelBuilder {
 
   InstrId add(kernel::Action action, DType type, std::vector<InstrId> operands = {});
   InstrId literal(Scalar value, DType type);
-  InstrId parameter(int64_t value);
+  InstrId parameter(Scalar value);
+  InstrId number(Size size, DType type);
   InstrId convert(InstrId value, DType type);
   InstrId apply(Fn fn, std::vector<InstrId> operands);
   // Either mask may be kNoInstr, for true.
@@ -44,7 +50,7 @@ class KernelBuilder {
   // An index that comes from the data, in [0, size).
   Index as_index(InstrId value, int64_t size);
   InstrId value_of(const Index& index) { return lower(by_lanes(index)); }
-  InstrId is_less(const Index& index, int64_t bound);
+  InstrId is_less(const Index& index, Size bound);
 
   InstrId load(const Address& base, DType type, const Index& index, InstrId mask);
   InstrId load_table(const std::string& bytes, DType type, const Index& index, InstrId mask);
@@ -57,7 +63,7 @@ class KernelBuilder {
   // What building has shown about the geometry, for choosing a better one.
   struct Findings {
     // The row lengths that would remove a division of the column.
-    std::set<int64_t> column_periods;
+    std::set<Size> column_periods;
     int transposed_loads = 0;
     bool needs_wide_indices = false;
   };
@@ -70,6 +76,7 @@ class KernelBuilder {
   uint8_t varies(AtomId atom) const;
   InstrId lower(const Index& index);
   InstrId lower(AtomId id);
+  InstrId divided(InstrId value, Size divisor, int64_t most);
   void note_periods(const Index& index);
   bool is_transposed(const Index& index);
   bool lies_in_runs(const Index& index);
@@ -79,6 +86,7 @@ class KernelBuilder {
   std::pair<kernel::Access, InstrId> access(int source, int64_t base_alignment, DType type,
                                             const Index& index);
 
+  int64_t unit_;
   BoundKernel bound_;
   IndexAlgebra algebra_;
   Index group_, row_, column_, vector_, lane_;
@@ -87,6 +95,9 @@ class KernelBuilder {
   std::unordered_map<AtomId, InstrId> lowered_;
   mutable std::unordered_map<AtomId, uint8_t> axes_;
   std::set<AtomId> noted_;
+  // By a varying factor, and by a divisor that has one.
+  std::map<int64_t, InstrId> factors_;
+  std::map<Size, std::pair<InstrId, InstrId>> reciprocals_;
   Findings findings_;
 };
 

@@ -44,7 +44,7 @@ bool starves(int64_t blocks, const Hardware& hardware) { return blocks < hardwar
 int64_t row_piece(int64_t rows, int64_t length, const Hardware& hardware) {
   const int64_t shortest = hardware.target == Target::Cpu ? 16384 : 4096;
   const bool is_large = hardware.target == Target::Cuda && rows * length >= kManyElements;
-  if (rows >= 2 * hardware.processors || (length < 4 * shortest && !(is_large && starves(rows, hardware))))
+  if (rows >= 2 * hardware.processors || (length <= 4 * shortest && !(is_large && starves(rows, hardware))))
     return length;
   const int64_t wanted = round_up(std::max(shortest, ceil_div(length * rows, 16 * hardware.processors)), 16);
   // A piece that divides the row needs no padding, and so can fuse with whatever makes the row.

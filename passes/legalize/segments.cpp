@@ -22,7 +22,8 @@ ValueId scanned_in_runs(Builder& b, Combine combine, ValueId value) {
     return b.splat(identity_of(combine, dtype), {dtype, {shape[0], length, shape[2]}});
   };
   if (shape[1] % kChainSteps != 0) value = b.insert(identities(runs * kChainSteps), value, 1, 0);
-  const ValueId own = b.scan(combine, b.reshape(value, {shape[0], runs, kChainSteps, shape[2]}), 2);
+  const ValueId own =
+      b.scan(combine, b.fixed_along(2, b.reshape(value, {shape[0], runs, kChainSteps, shape[2]})), 2);
   const ValueId totals = b.slice(b.slice(own, 2, kChainSteps - 1, 1), 1, 0, runs - 1);
   const ValueId running = scanned_in_runs(b, combine, b.reshape(totals, {shape[0], runs - 1, shape[2]}));
   const ValueId before = b.reshape(b.insert(identities(runs), running, 1, 1), {shape[0], runs, 1, shape[2]});
@@ -65,22 +66,25 @@ ValueId segment_totals(Builder& b, Combine combine, const Segments& segments, Va
 
   // The first row of every run, then the second of every run, and so on.
   const ValueId order =
-      with(Fn::Min, b.reshape(b.transpose(b.iota({runs, kChainSteps})), {kChainSteps * runs, 1}), count - 1);
+      with(Fn::Min,
+           b.reshape(b.transpose(b.fixed_along(1, b.varying_along(0, b.iota({runs, kChainSteps})))),
+                     {kChainSteps * runs, 1}),
+           count - 1);
   const ValueId owners = rows_at(b, segments.owners, order);
   const ValueId starts = b.map(Fn::Ne, {owners, rows_at(b, segments.owners, previous(order))});
   const ValueId terms = rows_at(b, segments.terms, rows_at(b, segments.sources, order));
   const Shape chains{kChainSteps, runs * columns};
-  const ValueId running =
-      b.reshape(b.add_one(op::Scan{combine, 0},
-                          {b.reshape(terms, chains), b.reshape(b.broadcast(starts, b.shape(terms)), chains)},
-                          {partial_type(combine, b.dtype(terms)), chains}),
-                b.shape(terms));
+  const auto as_chains = [&](ValueId value) { return b.fixed_along(0, b.reshape(value, chains)); };
+  const ValueId running = b.reshape(
+      b.add_one(op::Scan{combine, 0}, {as_chains(terms), as_chains(b.broadcast(starts, b.shape(terms)))},
+                {partial_type(combine, b.dtype(terms)), chains}),
+      b.shape(terms));
   const ValueId run = with(Fn::Shr, places, std::countr_zero<uint64_t>(kChainSteps));
   const ValueId own =
       rows_at(b, running, b.map(Fn::Add, {with(Fn::Mul, with(Fn::And, places, kChainSteps - 1), runs), run}));
   if (runs == 1) return own;
 
-  const ValueId each_run = b.iota({runs - 1, 1});
+  const ValueId each_run = b.varying_along(0, b.iota({runs - 1, 1}));
   const Segments ends{running, with(Fn::Add, each_run, (kChainSteps - 1) * runs),
                       b.slice(segments.owners, 0, kChainSteps - 1, runs - 1, kChainSteps)};
   const ValueId carried = rows_at(b, segment_totals(b, combine, ends, each_run), previous(run));

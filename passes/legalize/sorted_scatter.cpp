@@ -116,18 +116,26 @@ class ScatterSorter {
   ValueId updated(ValueId base) {
     // A key is a destination, and below it the update's row.
     const int64_t length = sortable_length(form_.rows), shift = std::countr_zero<uint64_t>(length);
-    ValueId keys = destinations();
-    if (length > form_.rows)
-      keys = b_.insert(b_.splat(form_.places, {DType::I64, {form_.batches, length}}), keys, 1, 0);
-    keys = sorted_rows(b_, b_.map(Fn::Or, {with(Fn::Shl, keys, shift), b_.iota({1, length})}));
-    keys = b_.slice(keys, 1, 0, form_.rows);
+    ValueId keys = b_.varying_along(1, destinations());
+    // Where sizes vary, a length that needs no padding shares the kernels of those that do.
+    const bool is_padded = length > form_.rows || b_.varies();
+    if (is_padded) {
+      const TensorType padded{DType::I64, {form_.batches, length}};
+      keys =
+          b_.fixed_along(1, b_.add_one(op::Insert{1, 0, 1}, {b_.splat(form_.places, padded), keys}, padded));
+    }
+    const ValueId sorted = b_.fixed_along(
+        1, sorted_rows(b_, b_.map(Fn::Or, {with(Fn::Shl, keys, shift), b_.iota({1, length})})));
+    keys = is_padded ? b_.varying_along(1, b_.add_one(op::Slice{1, 0, 1}, {sorted},
+                                                      {DType::I64, {form_.batches, form_.rows}}))
+                     : sorted;
     const Segments segments{
         b_.reshape(b_.permute(updates_, form_.update_order), {form_.batches * form_.rows, form_.columns}),
         across_batches(with(Fn::And, keys, length - 1), form_.rows),
         across_batches(with(Fn::Shr, keys, shift), form_.places + 1)};
 
     const ValueId places = b_.broadcast(b_.iota({1, form_.places}), {form_.batches, form_.places});
-    const ValueId ends = search(b_, keys, with(Fn::Shl, with(Fn::Add, places, 1), shift));
+    const ValueId ends = search(b_, sorted, with(Fn::Shl, with(Fn::Add, places, 1), shift));
     const ValueId last = across_batches(with(Fn::Max, with(Fn::Sub, ends, 1), 0), form_.rows);
     const ValueId owners = rows_at(b_, segments.owners, last);
     const ValueId is_reached = b_.map(Fn::Eq, {owners, across_batches(places, form_.places + 1)});

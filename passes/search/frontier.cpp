@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <boost/container_hash/hash.hpp>
+
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
 #include "passes/legalize/legalize.h"
@@ -15,6 +17,25 @@ bool has_default_cut(const CutOptions& options) {
   const CutOptions defaults;
   return options.model == defaults.model && options.base() == defaults.base() &&
          options.objective == defaults.objective && !options.saved_bytes && !options.peak_memory;
+}
+
+size_t structure_of(const Graph& graph) {
+  size_t hash = graph.values.size();
+  for (const Node& node : graph.nodes) {
+    boost::hash_combine(hash, node.op.index());
+    boost::hash_combine(hash, node.operands);
+  }
+  return hash;
+}
+
+void add_unless_beaten(std::vector<Frontier::Offer>& front, Frontier::Offer offer) {
+  const auto covers = [](const Frontier::Offer& a, const Frontier::Offer& b) {
+    return a.totals.peak_bytes <= b.totals.peak_bytes && a.totals.saved_bytes <= b.totals.saved_bytes &&
+           a.rank <= b.rank;
+  };
+  if (std::ranges::any_of(front, [&](const auto& old) { return covers(old, offer); })) return;
+  std::erase_if(front, [&](const auto& old) { return covers(offer, old); });
+  front.push_back(std::move(offer));
 }
 
 }  // namespace
@@ -38,7 +59,13 @@ Frontier::Frontier(std::vector<Proposal> proposals, CutOptions options, const De
   }
 }
 
-std::variant<Plan, Refusal> Frontier::pick(std::optional<int64_t> peak) {
+std::variant<Plan, Refusal> Frontier::pick(std::optional<int64_t> peak) && {
+  if (std::optional<Found> best = best_within(peak))
+    return plan_of(*std::move(best), peak, /*takes_graph=*/true);
+  return refuse(peak);
+}
+
+std::variant<Plan, Refusal> Frontier::pick(std::optional<int64_t> peak) & {
   if (std::optional<Found> best = best_within(peak)) return plan_of(*std::move(best), peak);
   return refuse(peak);
 }
@@ -67,26 +94,47 @@ std::variant<std::vector<FrontierPoint>, Refusal> Frontier::points() {
 
 std::vector<Frontier::Offer> Frontier::offers() {
   std::vector<Offer> front;
-  const auto covers = [](const Offer& a, const Offer& b) {
-    return a.totals.peak_bytes <= b.totals.peak_bytes && a.totals.saved_bytes <= b.totals.saved_bytes &&
-           a.rank <= b.rank;
-  };
   for (size_t family = 0; family < families_.size(); ++family) {
     for (size_t member = 0; member < families_[family].size(); ++member) {
       Entry& entry = families_[family][member];
       if (!open(entry)) continue;
+      const size_t structure = structure_of(*entry.legal);
       for (Candidate& one : entry.partitioner->candidates()) {
-        Offer offer{one.totals, with_form(one.rank, entry.form), family, member, std::move(one.recipe)};
-        if (std::ranges::any_of(front, [&](const Offer& old) { return covers(old, offer); })) continue;
-        std::erase_if(front, [&](const Offer& old) { return covers(offer, old); });
-        front.push_back(std::move(offer));
+        add_unless_beaten(front, {one.totals, with_form(one.rank, entry.form), family, member,
+                                  std::move(one.recipe), structure});
       }
-      // The search's memory may count towards the caller's budget.
-      entry = {std::move(entry.form), entry.proposal, entry.plain};
+      close(entry);
     }
   }
   return front;
 }
+
+std::optional<std::vector<Frontier::Offer>> Frontier::offers_like(const std::vector<Offer>& earlier) {
+  std::vector<Offer> front;
+  Entry* last = nullptr;
+  size_t structure = 0;
+  for (Offer offer : earlier) {
+    if (offer.family >= families_.size() || offer.member >= families_[offer.family].size())
+      return std::nullopt;
+    Entry& entry = families_[offer.family][offer.member];
+    if (&entry != last) {
+      if (last) close(*last);
+      last = &entry;
+      if (!open(entry)) return std::nullopt;
+      structure = structure_of(*entry.legal);
+    }
+    if (structure != offer.structure) return std::nullopt;
+    const std::optional<Candidate> priced = entry.partitioner->candidate(offer.recipe);
+    if (!priced) return std::nullopt;
+    offer.totals = priced->totals;
+    offer.rank = with_form(priced->rank, entry.form);
+    add_unless_beaten(front, std::move(offer));
+  }
+  return front;
+}
+
+// The search's memory may count towards the caller's budget.
+void Frontier::close(Entry& entry) { entry = {std::move(entry.form), entry.proposal, entry.plain}; }
 
 Plan Frontier::plan_of(const Offer& offer) {
   Entry& entry = families_.at(offer.family).at(offer.member);
@@ -98,7 +146,7 @@ Partitioner* Frontier::open(Entry& entry) const {
   if (entry.is_opened) return entry.partitioner.get();
   if (const std::shared_ptr<const Graph> graph = entry.form.write()) {
     if (&entry != entry.plain) verify(*graph, "chunk");
-    entry.legal = std::make_shared<const Graph>(legalize(*graph, hardware_));
+    entry.legal = std::make_shared<Graph>(legalize(*graph, hardware_));
     verify(*entry.legal, "legalize");
     auto partitioner = std::make_unique<Partitioner>(*entry.legal, hardware_, device_, options_, trace_);
     // Marks that agree on the plain graph may conflict once a loop stands for several nodes.
@@ -153,9 +201,9 @@ std::optional<Frontier::Found> Frontier::best_within(std::optional<int64_t> peak
   return best;
 }
 
-Plan Frontier::plan_of(Found found, std::optional<int64_t> peak) const {
+Plan Frontier::plan_of(Found found, std::optional<int64_t> peak, bool takes_graph) const {
   const Entry& entry = *found.entry;
-  Plan plan{std::move(found.choice), *entry.legal, hardware_.target, device_, options_};
+  Plan plan{std::move(found.choice), {}, hardware_.target, device_, options_};
   plan.options.peak_memory = peak;
   plan.options.dump = nullptr;
   plan.totals.recomputed_flops += entry.form.repeated_flops;
@@ -164,6 +212,7 @@ Plan Frontier::plan_of(Found found, std::optional<int64_t> peak) const {
   plan.chunks = {entry.form.chunked, entry.proposal->kept_whole};
   plan.contractions = entry.proposal->contractions;
   if (options_.dump && &entry != entry.plain) options_.dump("chunk", to_text(*entry.form.write()));
+  plan.graph = takes_graph ? std::move(*entry.legal) : Graph(*entry.legal);
   return plan;
 }
 

@@ -20,7 +20,9 @@ class Frontier {
   Frontier(std::vector<Proposal> proposals, CutOptions options, const Device& device, const Trace* trace);
 
   // The best plan within `peak`, which may be kSmallestPeak or none. A UserError if binding marks conflict.
-  std::variant<Plan, Refusal> pick(std::optional<int64_t> peak);
+  std::variant<Plan, Refusal> pick(std::optional<int64_t> peak) &;
+  // This spares a copy of the graph.
+  std::variant<Plan, Refusal> pick(std::optional<int64_t> peak) &&;
 
   // The plans that nothing beats in both peak and time, smallest first. Each is what pick() gives for its
   // peak.
@@ -33,10 +35,14 @@ class Frontier {
     // Where plan_of() finds it.
     size_t family = 0, member = 0;
     Recipe recipe;
+    // Of the form's legal graph, whatever its sizes.
+    size_t structure = 0;
   };
 
   // The plans that nothing beats in peak, saved bytes and rank at once.
   std::vector<Offer> offers();
+  // The choices that were found for this step at other sizes, priced at these. Nothing if they do not apply.
+  std::optional<std::vector<Offer>> offers_like(const std::vector<Offer>& earlier);
   // Any frontier of the same step and options may have made the offer.
   Plan plan_of(const Offer& offer);
 
@@ -47,7 +53,7 @@ class Frontier {
     // That of the proposal's own graph.
     Entry* plain;
     bool is_opened = false;
-    std::shared_ptr<const Graph> legal;
+    std::shared_ptr<Graph> legal;
     // Null if the form has no plan at all.
     std::unique_ptr<Partitioner> partitioner;
   };
@@ -59,10 +65,11 @@ class Frontier {
   };
 
   Partitioner* open(Entry& entry) const;
+  static void close(Entry& entry);
   Rank with_form(Rank rank, const Form& form) const;
   Found ranked(Entry& entry, Choice choice) const;
   std::optional<Found> best_within(std::optional<int64_t> peak);
-  Plan plan_of(Found found, std::optional<int64_t> peak) const;
+  Plan plan_of(Found found, std::optional<int64_t> peak, bool takes_graph = false) const;
   Refusal refuse(std::optional<int64_t> peak);
 
   std::vector<Proposal> proposals_;

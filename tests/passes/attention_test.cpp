@@ -10,12 +10,12 @@
 namespace cutline::testing {
 namespace {
 
-struct Sizes {
+struct Dimensions {
   int64_t batch, heads, groups, rows, keys, depth = 4, width = 3;
 };
 
 // Attention and its backward on inputs named q, k, v, d_output and perhaps mask. Every result is an output.
-void add_attention(Builder& b, const Sizes& s, DType dtype, const op::AttentionOptions& options,
+void add_attention(Builder& b, const Dimensions& s, DType dtype, const op::AttentionOptions& options,
                    bool masked) {
   const TensorType output{dtype, {s.batch, s.heads, s.rows, s.width}};
   std::vector<TensorType> types{{dtype, {s.batch, s.heads, s.rows, s.depth}},
@@ -85,8 +85,9 @@ std::vector<const Node*> calls_of(const Graph& graph) {
 }
 
 TEST_CASE_METHOD(TestGraph, "attention gives the same results however it is tiled") {
-  const Sizes sizes = GENERATE(Sizes{5, 4, 2, 7, 5}, Sizes{1, 7, 7, 3, 6}, Sizes{1, 3, 1, 7, 4},
-                               Sizes{1, 1, 1, 5, 5}, Sizes{2, 2, 1, 3, 0}, Sizes{0, 2, 2, 3, 3});
+  const Dimensions sizes =
+      GENERATE(Dimensions{5, 4, 2, 7, 5}, Dimensions{1, 7, 7, 3, 6}, Dimensions{1, 3, 1, 7, 4},
+               Dimensions{1, 1, 1, 5, 5}, Dimensions{2, 2, 1, 3, 0}, Dimensions{0, 2, 2, 3, 3});
   const int variant = GENERATE(0, 1, 2, 3);
   const op::AttentionOptions options{
       .scale = 0.6, .causal = variant % 2 == 1, .dropout = variant >= 2 ? 0.3 : 0, .stream = 4};
@@ -127,8 +128,9 @@ TEST_CASE_METHOD(TestGraph, "to the cut, attention's loop is the attention node"
 }
 
 TEST_CASE_METHOD(TestGraph, "the scores never exist for all heads, and equal layers share a body") {
-  const Sizes s = GENERATE(Sizes{32, 12, 12, 1024, 1024}, Sizes{4, 32, 8, 2048, 2048}, Sizes{2, 2, 2, 8, 8},
-                           Sizes{1, 2, 2, 8, 8}, Sizes{1, 4, 1, 8, 8});
+  const Dimensions s =
+      GENERATE(Dimensions{32, 12, 12, 1024, 1024}, Dimensions{4, 32, 8, 2048, 2048},
+               Dimensions{2, 2, 2, 8, 8}, Dimensions{1, 2, 2, 8, 8}, Dimensions{1, 4, 1, 8, 8});
   const Target target = GENERATE(Target::Cpu, Target::Cuda);
   for (int layer = 0; layer < 2; ++layer) add_attention(b, s, DType::F32, {}, false);
   const Graph expanded = expand_attention(graph, target);

@@ -8,14 +8,14 @@ namespace {
 
 // Walks the expression itself, so that it shares nothing with the simplifier.
 int64_t value_of(const IndexAlgebra& algebra, const Index& index, const std::vector<int64_t>& symbols) {
-  int64_t sum = index.constant;
+  int64_t sum = index.constant.value();
   for (const auto& [id, coefficient] : index.terms) {
     const Atom& atom = algebra.atom(id);
     int64_t value =
         atom.kind == Atom::Kind::Symbol ? symbols[atom.symbol] : value_of(algebra, atom.inner, symbols);
     REQUIRE(value >= 0);
-    value /= atom.divisor;
-    sum += coefficient * (atom.modulus != 0 ? value % atom.modulus : value);
+    value /= atom.divisor.value();
+    sum += coefficient.value() * (atom.modulus != 0 ? value % atom.modulus.value() : value);
   }
   return sum;
 }
@@ -44,7 +44,7 @@ TEST_CASE("a bound lets a coordinate be split, and is then forgotten") {
 }
 
 TEST_CASE("simplified indices have the values and the ranges of plain arithmetic") {
-  for (uint64_t seed = 0; seed < 400; ++seed) {
+  for (uint64_t seed = 0; seed < 2000; ++seed) {
     INFO("seed " << seed);
     Dice dice(seed);
     IndexAlgebra algebra;
@@ -55,11 +55,13 @@ TEST_CASE("simplified indices have the values and the ranges of plain arithmetic
     for (int step = 0; step < 8; ++step) {
       const auto [a, a_value] = pool.back();
       const auto [b, b_value] = pool[dice.below(std::ssize(pool))];
-      const int64_t factor = dice.pick({-4, -1, 1, 2, 4, 8, 12}), shift = dice.pick({0, 0, -3, 8}),
-                    divisor = dice.pick({2, 3, 4, 8, 24});
-      const int64_t sum = a_value * factor + b_value + shift, rest = (sum % divisor + divisor) % divisor;
+      const auto size = [&](int64_t fixed) { return Size(fixed, seed % 2 ? dice.pick({1, 1, 2, 3, 4}) : 1); };
+      const Size factor = size(dice.pick({-4, -1, 1, 2, 4, 8, 12})), shift = size(dice.pick({0, 0, -3, 8})),
+                 divisor = size(dice.pick({2, 3, 4, 8, 24}));
+      const int64_t sum = a_value * factor.value() + b_value + shift.value(), by = divisor.value(),
+                    rest = (sum % by + by) % by;
       const Index index = a * factor + b + shift;
-      pool.push_back(dice.one_in(2) ? std::pair(algebra.quotient(index, divisor), (sum - rest) / divisor)
+      pool.push_back(dice.one_in(2) ? std::pair(algebra.quotient(index, divisor), (sum - rest) / by)
                                     : std::pair(algebra.remainder(index, divisor), rest));
       const auto& [result, expected] = pool.back();
       REQUIRE(value_of(algebra, result, symbols) == expected);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include <fmt/format.h>
 #include <llvm/IR/Module.h>
@@ -9,6 +11,7 @@
 #include "compiler/codegen/cpu/cpu_kernel.h"
 #include "compiler/codegen/cpu/link.h"
 #include "runtime/error.h"
+#include "runtime/process_table.h"
 
 namespace cutline::codegen {
 namespace {
@@ -60,8 +63,11 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(const std::string& arch) : levels_(levels_up_to(arch)) {}
 
   Processor processor() const override { return {llvm::sys::getProcessTriple(), levels_.back().processor}; }
+  std::string tile(const kernel::Kernel& kernel, KernelCode& launch) const override {
+    return tile_cpu_kernel(kernel, launch);
+  }
   void emit(Code& code, const kernel::Kernel& kernel, KernelCode& launch) const override {
-    emit_cpu_kernel(code, kernel, launch);
+    emit_cpu_kernel(code, kernel, launch.name);
   }
   std::string fingerprint() const override { return "1"; }
 
@@ -79,7 +85,15 @@ class CpuBackend final : public Backend {
     program.arch = levels_.back().arch;
     for (const Level& level : levels_)
       program.cpu_features.insert(program.cpu_features.end(), level.features.begin(), level.features.end());
-    if (!code.empty()) program.cpu_library = link_shared_library(code);
+    std::map<std::string_view, std::string> by_name;
+    for (size_t i = 0; i < code.size(); ++i) by_name.try_emplace(program.kernels[i].name, std::move(code[i]));
+    std::string key = program.arch;
+    for (const std::string_view name : std::views::keys(by_name)) key += fmt::format(" {}", name);
+    if (by_name.empty()) return;
+    static ProcessTable<std::string> libraries;
+    const auto objects = std::views::values(by_name);
+    program.cpu_library =
+        libraries.get(key, [&] { return link_shared_library({objects.begin(), objects.end()}); });
   }
 
  private:

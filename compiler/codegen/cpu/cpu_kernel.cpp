@@ -1,5 +1,7 @@
 #include "compiler/codegen/cpu/cpu_kernel.h"
 
+#include <fmt/core.h>
+
 #include "compiler/codegen/cpu/cpu_machine.h"
 #include "compiler/codegen/cpu/turned_tiles.h"
 #include "compiler/codegen/row_reductions.h"
@@ -16,14 +18,29 @@ using kernel::When;
 // also the longest chain of f32 sums in eager's cascades.
 constexpr int64_t kShortRun = 16;
 
-int64_t vectors_per_block(const kernel::Geometry& geometry) {
-  if (geometry.skeleton == Skeleton::Rows) return geometry.vectors();
-  // Tiles and accumulators must stay in the first cache.
-  const int64_t wanted = geometry.skeleton == Skeleton::Transpose ? 4
-                         : geometry.skeleton == Skeleton::Columns ? 64
-                                                                  : 256;
-  return std::min(wanted, geometry.vectors());
-}
+// All that the code takes from sizes that vary. A task is one group's rows, for one block of vectors.
+struct Tiling {
+  explicit Tiling(const kernel::Geometry& geometry)
+      : is_resident(geometry.skeleton == Skeleton::Rows &&
+                    geometry.columns.value() <= longest_resident_row(Target::Cpu, geometry.lanes)),
+        has_short_groups(geometry.skeleton != Skeleton::Scatter &&
+                         geometry.rows_per_group.value() <= kShortRun) {
+    const Size vectors = geometry.vectors();
+    // Tiles and accumulators must stay in the first cache.
+    const int64_t wanted = geometry.skeleton == Skeleton::Transpose ? 4
+                           : geometry.skeleton == Skeleton::Columns ? 64
+                           : geometry.skeleton == Skeleton::Rows
+                               ? longest_resident_row(Target::Cpu, geometry.lanes) / kCpuLanes
+                               : 256;
+    is_one_block =
+        geometry.skeleton == Skeleton::Rows || (!geometry.columns.varies() && vectors.fixed <= wanted);
+    block_vectors = is_one_block && !geometry.columns.varies() ? vectors.fixed : wanted;
+  }
+
+  bool is_resident, has_short_groups, is_one_block;
+  // The room in a task's arrays. A row that is not resident has none, and may be longer.
+  int64_t block_vectors;
+};
 
 // The values that a later sweep needs again, and that cost more to compute than to keep on the stack. Each
 // comes with the sweep that makes it.
@@ -32,7 +49,7 @@ std::map<InstrId, size_t> worth_keeping(const kernel::Kernel& kernel, const std:
   constexpr size_t kMostKept = 4;
   const auto per_row = [&](InstrId id) { return !(kernel.instrs[id].varies & kernel::kAlongRow); };
   std::map<InstrId, size_t> kept;
-  if (kernel.geometry.columns > longest_resident_row(Target::Cpu, kernel.geometry.lanes)) return kept;
+  if (!Tiling(kernel.geometry).is_resident) return kept;
   std::vector<size_t> first_sweep(kernel.instrs.size(), sweeps.size());
   std::vector<int> cost(kernel.instrs.size());
   for (size_t sweep = 0; sweep < sweeps.size(); ++sweep) {
@@ -67,8 +84,8 @@ class CpuLoops {
         geometry_(body.geometry()),
         sweeps_(sweeps_of(kernel_)),
         kept_(worth_keeping(kernel_, sweeps_)),
-        block_vectors_(vectors_per_block(geometry_)),
-        blocks_(ceil_div(geometry_.vectors(), block_vectors_)),
+        tiling_(geometry_),
+        block_vectors_(tiling_.block_vectors),
         tiles_(body, block_vectors_) {
     for (const auto& [id, sweep] : kept_) allocate(id);
     for (const InstrId id : accumulations()) {
@@ -76,21 +93,16 @@ class CpuLoops {
       // A scan of floats runs in f64, so this is a column's total.
       const kernel::Instr& instr = kernel_.instrs[id];
       if (instr.type == DType::F32 && instr.as<kernel::Accumulate>()->combine == Combine::Sum &&
-          geometry_.rows_per_group > kShortRun)
+          !tiling_.has_short_groups)
         totals_[id] = code_.stack_array(body_.lanes_type(id), block_vectors_);
     }
   }
 
-  void describe(KernelCode& launch) const {
-    launch.tasks = geometry_.groups * blocks_;
-    const int64_t rows = geometry_.skeleton == Skeleton::Scatter ? ceil_div(geometry_.rows, geometry_.groups)
-                                                                 : geometry_.rows_per_group;
-    launch.task_elements = rows * block_vectors_ * geometry_.lanes;
-  }
-
   void emit_task(Val task) {
-    const Scope group = body_.scope(task / blocks_);
-    first_vector_ = task % blocks_ * block_vectors_;
+    const Val blocks = tiling_.is_one_block ? body_.index(1) : pieces(body_.vectors(), block_vectors_);
+    const Scope group = body_.scope(task / blocks);
+    first_vector_ = task % blocks * block_vectors_;
+    end_vector_ = tiling_.is_one_block ? body_.vectors() : first_vector_ + block_vectors_;
     if (has_short_columns()) return emit_short_columns(group);
     if (!accumulations().empty()) {
       each_in_block([&](Val vector) {
@@ -111,13 +123,8 @@ class CpuLoops {
 
  private:
   const std::vector<InstrId>& accumulations() const { return sweeps_.back().accumulations; }
-  static Val least(Val value, int64_t bound) {
-    return binary<mlir::arith::MinSIOp>(value, value.like(bound));
-  }
 
-  void each_in_block(const std::function<void(Val)>& visit) {
-    code_.loop(first_vector_, first_vector_ + block_vectors_, visit);
-  }
+  void each_in_block(const std::function<void(Val)>& visit) { code_.loop(first_vector_, end_vector_, visit); }
 
   void emit_rows(const Scope& group, Val first, Val end) {
     for_each_row(group, first, end, {}, [&](Scope row, const Vals&) {
@@ -143,7 +150,7 @@ class CpuLoops {
   }
 
   bool has_short_columns() const {
-    return geometry_.skeleton == Skeleton::Columns && geometry_.rows_per_group <= kShortRun;
+    return geometry_.skeleton == Skeleton::Columns && tiling_.has_short_groups;
   }
 
   void emit_short_columns(const Scope& group) {
@@ -183,20 +190,25 @@ class CpuLoops {
 
   // Visits the block's whole vectors in a loop, and then a short one if the row ends in it.
   Vals for_each_vector(const Scope& row, const Vals& carried, const std::function<Vals(Scope, Vals)>& visit) {
-    const int64_t whole = geometry_.columns / geometry_.lanes;
-    const Val end = first_vector_ + block_vectors_;
+    const Size columns = geometry_.columns;
+    const Val whole = body_.columns() / geometry_.lanes;
     Vals results = carried;
-    if (whole > 0) {
-      results = code_.loop(first_vector_, whole == blocks_ * block_vectors_ ? end : least(end, whole),
+    if (columns.varies() || columns.fixed >= geometry_.lanes) {
+      const bool ends_with_block = divides(block_vectors_ * geometry_.lanes, columns);
+      results = code_.loop(first_vector_,
+                           ends_with_block ? end_vector_ : binary<mlir::arith::MinSIOp>(end_vector_, whole),
                            body_.index(1), carried, [&](Val vector, Vals values) {
                              return visit(body_.at_vector(row, vector, false), std::move(values));
                            });
     }
-    if (whole == geometry_.vectors()) return results;
-    // Values are carried only where there is one block.
-    code_.when(blocks_ > 1 ? end > whole : Val{},
-               [&] { results = visit(body_.at_vector(row, body_.index(whole), true), results); });
-    return results;
+    if (divides(geometry_.lanes, columns)) return results;
+    const auto visit_last = [&](Val, Vals values) {
+      return visit(body_.at_vector(row, whole, true), std::move(values));
+    };
+    if (tiling_.is_one_block && !columns.varies()) return visit_last({}, results);
+    const Val has_last = (end_vector_ > whole) & (whole < body_.vectors());
+    return code_.loop(body_.index(0), resize(has_last, whole.type(), false), body_.index(1), results,
+                      visit_last);
   }
 
   void emit_row(Scope& row) {
@@ -249,17 +261,18 @@ class CpuLoops {
   const kernel::Geometry& geometry_;
   std::vector<Sweep> sweeps_;
   std::map<InstrId, size_t> kept_;
-  int64_t block_vectors_, blocks_;
+  Tiling tiling_;
+  int64_t block_vectors_;
   TurnedTiles tiles_;
   // One vector for each of the block's, for every accumulation and kept value.
   std::map<InstrId, Val> stack_;
   // The same for each sum that is made in runs.
   std::map<InstrId, Val> totals_;
-  Val first_vector_;
+  Val first_vector_, end_vector_;
 };
 
 // Takes the arguments one by one, since only a parameter can be declared not to alias.
-mlir::LLVM::LLVMFuncOp emit_tasks(Code& code, const kernel::Kernel& kernel, KernelCode& launch) {
+mlir::LLVM::LLVMFuncOp emit_tasks(Code& code, const kernel::Kernel& kernel) {
   llvm::SmallVector<mlir::Type> types(kernel.arguments + 1, code.pointer_type());
   types.append(kernel.parameters + 2, code.getI64Type());
   Vals parameters;
@@ -273,7 +286,6 @@ mlir::LLVM::LLVMFuncOp emit_tasks(Code& code, const kernel::Kernel& kernel, Kern
       code, machine, kernel,
       {.arguments = {parameters.begin(), control}, .scalars = {control + 1, range}, .control = *control});
   CpuLoops loops(body, machine);
-  loops.describe(launch);
   code.loop(range[0], range[1], [&](Val task) { loops.emit_task(task); });
   code.end_function();
   return function;
@@ -281,11 +293,24 @@ mlir::LLVM::LLVMFuncOp emit_tasks(Code& code, const kernel::Kernel& kernel, Kern
 
 }  // namespace
 
-void emit_cpu_kernel(Code& code, const kernel::Kernel& kernel, KernelCode& launch) {
-  const mlir::LLVM::LLVMFuncOp tasks = emit_tasks(code, kernel, launch);
+std::string tile_cpu_kernel(const kernel::Kernel& kernel, KernelCode& launch) {
+  const kernel::Geometry& geometry = kernel.geometry;
+  const Tiling tiling(geometry);
+  const int64_t vectors = geometry.vectors().value(), groups = geometry.groups.value();
+  const int64_t width = tiling.is_one_block ? vectors : std::min(vectors, tiling.block_vectors);
+  const int64_t rows = geometry.skeleton == Skeleton::Scatter ? ceil_div(geometry.rows.value(), groups)
+                                                              : geometry.rows_per_group.value();
+  launch.tasks = groups * ceil_div(vectors, width);
+  launch.task_elements = rows * width * geometry.lanes;
+  return fmt::format("{} {} {} {}", tiling.is_resident, tiling.has_short_groups, tiling.is_one_block,
+                     tiling.block_vectors);
+}
+
+void emit_cpu_kernel(Code& code, const kernel::Kernel& kernel, const std::string& name) {
+  const mlir::LLVM::LLVMFuncOp tasks = emit_tasks(code, kernel);
   const mlir::Type pointer = code.pointer_type(), integer = code.getI64Type();
   Vals parameters;
-  code.begin_function(launch.name, {pointer, pointer, pointer, integer, integer}, parameters);
+  code.begin_function(name, {pointer, pointer, pointer, integer, integer}, parameters);
   llvm::SmallVector<mlir::Value> passed;
   const auto unpack = [&](Val array, mlir::Type type, int count) {
     for (int i = 0; i < count; ++i)

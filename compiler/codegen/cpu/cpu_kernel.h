@@ -7,7 +7,10 @@
 
 namespace cutline::codegen {
 
-// Emits a CpuKernelFunction named `launch.name`, and fills in its tasks.
-void emit_cpu_kernel(Code& code, const kernel::Kernel& kernel, KernelCode& launch);
+// Emits a CpuKernelFunction of that name.
+void emit_cpu_kernel(Code& code, const kernel::Kernel& kernel, const std::string& name);
+
+// See Backend::tile().
+std::string tile_cpu_kernel(const kernel::Kernel& kernel, KernelCode& launch);
 
 }  // namespace cutline::codegen

@@ -35,8 +35,9 @@ class CpuMachine final : public Machine {
     const mlir::Value pointer = code.element_pointer(access.base, access.element, access.index).value,
                       zero = code.zero(type).value;
     const auto alignment = static_cast<uint32_t>(access.shape.alignment);
+    const Val mask = access.tail == kVaryingTail ? hidden(access.mask) : access.mask;
     if (access.shape.contiguous)
-      return code.make<mlir::LLVM::MaskedLoadOp>(type, pointer, access.mask.value, zero, alignment);
+      return code.make<mlir::LLVM::MaskedLoadOp>(type, pointer, mask.value, zero, alignment);
     return code.make<mlir::LLVM::masked_gather>(type, pointer, access.mask.value, mlir::ValueRange{zero},
                                                 alignment);
   }
@@ -51,6 +52,12 @@ class CpuMachine final : public Machine {
       const Val pointers = code.element_pointer(access.base, access.element, access.index);
       mlir::LLVM::masked_scatter::create(code, value.value, pointers.value, access.mask.value,
                                          static_cast<uint32_t>(access.shape.alignment));
+      return;
+    }
+    if (access.tail == kVaryingTail) {
+      mlir::LLVM::MaskedStoreOp::create(
+          code, value.value, code.element_pointer(access.base, access.element, access.index).value,
+          hidden(access.mask).value, static_cast<uint32_t>(access.shape.alignment));
       return;
     }
     // In plain pieces. For AVX-512, LLVM 22 turns a masked store of one narrowed lane into a store of the
@@ -70,6 +77,18 @@ class CpuMachine final : public Machine {
   unsigned global_address_space() const override { return 0; }
 
  private:
+  // LLVM's faults with masks come of what it knows about them.
+  static Val hidden(Val mask) {
+    Code& code = *mask.code;
+    const mlir::Type packed = code.getIntegerType(mask.lanes());
+    const Val bits = resize(code.make<mlir::LLVM::BitcastOp>(packed, mask.value), code.getI32Type(), false);
+    const Val unknown = code.make<mlir::LLVM::InlineAsmOp>(
+        mlir::TypeRange{bits.type()}, mlir::ValueRange{bits.value}, "", "=r,0", /*has_side_effects=*/false,
+        /*is_align_stack=*/false, mlir::LLVM::TailCallKind::None, mlir::LLVM::AsmDialectAttr(),
+        mlir::ArrayAttr());
+    return code.make<mlir::LLVM::BitcastOp>(mask.type(), resize(unknown, packed, false).value);
+  }
+
   // In pieces. For AVX2, LLVM 22 may load the whole of a register for which a computed mask is known to be
   // empty, which reads past the row.
   Val load_tail(const LaneAccess& access) const {

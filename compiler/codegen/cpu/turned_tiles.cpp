@@ -11,7 +11,7 @@ TurnedTiles::TurnedTiles(const Body& body, int64_t vectors)
   if (body.geometry().lanes != kTransposedRun) return;
   for (const InstrId load : transposed_loads(body.kernel())) {
     if (!body.kernel().instrs[load].as<kernel::Load>()->in_runs) continue;
-    tiles_[load] = code_.stack_array(stored_type(load), body.geometry().rows_per_group * vectors);
+    tiles_[load] = code_.stack_array(stored_type(load), body.geometry().rows_per_group.fixed * vectors);
   }
 }
 
@@ -20,7 +20,7 @@ void TurnedTiles::fill(const Scope& group, Val first_vector) {
   const kernel::Geometry& geometry = body_.geometry();
   first_row_ = body_.first_row(group.group);
   first_vector_ = first_vector;
-  const Val end = binary<mlir::arith::MinSIOp>(first_vector + vectors_, body_.index(geometry.vectors()));
+  const Val end = binary<mlir::arith::MinSIOp>(first_vector + vectors_, body_.vectors());
   code_.loop(first_vector, end, [&](Val vector) {
     code_.loop(first_row_, body_.end_row(first_row_), body_.index(kTransposedRun), {},
                [&](Val row, const Vals&) {
@@ -28,9 +28,9 @@ void TurnedTiles::fill(const Scope& group, Val first_vector) {
                  corner.row = row;
                  corner.vector = vector;
                  const bool is_ragged =
-                     geometry.rows % kTransposedRun != 0 || geometry.columns % kTransposedRun != 0;
+                     !divides(kTransposedRun, geometry.rows) || !divides(kTransposedRun, geometry.columns);
                  const Val is_whole =
-                     (row + kTransposedRun <= geometry.rows) & (vector < geometry.columns / kTransposedRun);
+                     (row + kTransposedRun <= body_.rows()) & (vector < body_.columns() / kTransposedRun);
                  code_.when(is_ragged ? is_whole : Val{}, [&] { turn_square(corner); });
                  if (is_ragged) code_.when(~is_whole, [&] { gather_square(corner); });
                  return Vals{};
@@ -75,8 +75,7 @@ void TurnedTiles::turn_square(const Scope& corner) const {
 }
 
 void TurnedTiles::gather_square(const Scope& corner) const {
-  const Val end =
-      binary<mlir::arith::MinSIOp>(corner.row + kTransposedRun, body_.index(body_.geometry().rows));
+  const Val end = binary<mlir::arith::MinSIOp>(corner.row + kTransposedRun, body_.rows());
   code_.loop(corner.row, end, [&](Val row) {
     Scope scope = body_.at_vector(corner, corner.vector, true);
     scope.row = row;

@@ -1,6 +1,5 @@
 #include "compiler/codegen/cuda/column_sums.h"
 #include "compiler/codegen/cuda/skeletons.h"
-#include "compiler/codegen/cuda/team.h"
 
 namespace cutline::codegen {
 namespace {
@@ -23,41 +22,29 @@ Vals visit_rows(const Body& body, const ColumnSums& sums, const Scope& columns, 
   });
 }
 
-// Each thread of a map that draws numbers takes several vectors, since it first has to mix the seed.
-int turns_of(const kernel::Kernel& kernel, int64_t vectors) {
-  constexpr int64_t kFewestVectors = 1 << 20;
-  const bool draws = std::ranges::any_of(
-      kernel.instrs, [](const kernel::Instr& instr) { return instr.as<kernel::Random>(); });
-  return kernel.geometry.skeleton == kernel::Skeleton::Map && draws && vectors >= kFewestVectors ? 4 : 1;
-}
-
 }  // namespace
 
-Grid emit_columns(const Body& body) {
+BlockNeeds emit_skeleton(const Body& body, const Machine& /*machine*/, const ByColumns& tiling) {
   const kernel::Geometry& geometry = body.geometry();
-  const int64_t total = geometry.groups * geometry.vectors();
-  const int ways = ways_of(body.kernel());
-  // Threads that loop are few, and smaller blocks spread them over more multiprocessors.
-  const int wanted = geometry.skeleton == kernel::Skeleton::Map ? 256 : std::max(kWarpSize, 128 / ways);
-  constexpr int64_t kFewestBlocks = 256;
-  const int width =
-      static_cast<int>(std::clamp<int64_t>(total / kFewestBlocks / kWarpSize * kWarpSize, kWarpSize, wanted));
+  const auto [width, ways, turns] = tiling;
+  const Val vectors = body.vectors();
+  const bool fills_blocks = divides(int64_t{width} * turns, geometry.groups * geometry.vectors());
   const mlir::Type type = body.scalars().register_type(geometry.index_type);
   const Val thread = thread_in_block(body.code(), type), way = ways > 1 ? thread / width : body.index(0);
-  const int turns = turns_of(body.kernel(), total);
   const Val start = block_in_grid(body.code(), type) * (width * turns) + (ways > 1 ? thread % width : thread);
 
   // Each turn lies inside the one before, and so has what that computed.
   const std::function<void(int)> emit_turn = [&](int turn) {
     const Val place = start + turn * width;
-    const Val exists = total % (int64_t{width} * turns) == 0 ? Val{} : place < total;
+    const Val exists = fills_blocks ? Val{} : place < body.groups() * vectors;
     // Idle threads may leave only if they are not needed at a barrier.
     body.code().when(ways == 1 ? exists : Val{}, [&] {
       const Val active = ways == 1 ? Val{} : exists;
-      Scope group = body.scope(place / geometry.vectors());
+      const bool is_flat = geometry.groups == 1;
+      Scope group = body.scope(is_flat ? body.index(0) : place / vectors);
       const Val first = body.first_row(group.group), end = body.end_row(first);
       group.row = first + way * geometry.row_stride;
-      Scope columns = body.at_vector(group, place % geometry.vectors(), true);
+      Scope columns = body.at_vector(group, is_flat ? place : place % vectors, true);
       ColumnSums sums(body, 1, ways, width * ways, thread);
       const Vals carried = visit_rows(body, sums, columns, active ? select(active, end, first) : end,
                                       ways * geometry.row_stride);
@@ -67,7 +54,7 @@ Grid emit_columns(const Body& body) {
     });
   };
   emit_turn(0);
-  return {ceil_div(total, int64_t{width} * turns), width * ways};
+  return {};
 }
 
 }  // namespace cutline::codegen

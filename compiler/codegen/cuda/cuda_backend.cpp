@@ -31,18 +31,6 @@ void link_libdevice(llvm::Module& module) {
          "libdevice does not link");
 }
 
-Grid emit_skeleton(const Body& body, const Machine& machine, bool has_clusters) {
-  const kernel::Geometry& geometry = body.geometry();
-  if (geometry.skeleton == kernel::Skeleton::Transpose) return emit_tiles(body);
-  // Where long rows are enough to fill the device, a team that loops along one does the row's own work once,
-  // and not again for each vector.
-  const bool long_rows =
-      geometry.rows >= 256 && geometry.columns > longest_resident_row(Target::Cuda, geometry.lanes);
-  const bool by_rows = geometry.skeleton == kernel::Skeleton::Rows ||
-                       (geometry.skeleton == kernel::Skeleton::Map && long_rows);
-  return by_rows ? emit_rows(body, machine, has_clusters) : emit_columns(body);
-}
-
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const std::string& arch)
@@ -62,6 +50,16 @@ class CudaBackend final : public Backend {
     return fmt::format("2 {:x}", libdevice_hash);
   }
 
+  std::string tile(const kernel::Kernel& kernel, KernelCode& launch) const override {
+    const Tiling tiling = tiling_of(kernel, has_clusters());
+    if (tiling.blocks > INT32_MAX)
+      throw UserError("a kernel over {} x {} elements needs more blocks than a CUDA grid has",
+                      kernel.geometry.rows.value(), kernel.geometry.columns.value());
+    launch.grid[0] = tiling.blocks;
+    launch.block[0] = tiling.threads;
+    return to_text(tiling);
+  }
+
   void emit(Code& code, const kernel::Kernel& kernel, KernelCode& launch) const override {
     llvm::SmallVector<mlir::Type> types(kernel.arguments + 1, code.pointer_type(kGlobalMemory));
     types.append(kernel.parameters, code.getI64Type());
@@ -76,24 +74,20 @@ class CudaBackend final : public Backend {
                     {.arguments = {parameters.begin(), control},
                      .scalars = {control + 1, parameters.end()},
                      .control = *control});
-    const Grid grid = emit_skeleton(body, machine, arch_number(arch_) >= kFirstArchWithClusters);
+    const BlockNeeds needs = std::visit([&](const auto& kind) { return emit_skeleton(body, machine, kind); },
+                                        tiling_of(kernel, has_clusters()).kind);
     code.end_function();
     // These tell ptxas how many registers a thread may have. Without the second it spills a few to gain a
     // block.
     llvm::SmallVector<mlir::Attribute> limits{
-        code.getStrArrayAttr({"nvvm.maxntid", std::to_string(grid.threads)}),
-        code.getStrArrayAttr({"nvvm.minctasm", std::to_string(grid.resident_blocks)})};
+        code.getStrArrayAttr({"nvvm.maxntid", std::to_string(launch.block[0])}),
+        code.getStrArrayAttr({"nvvm.minctasm", std::to_string(needs.resident_blocks)})};
     // The size is then part of the PTX, and an ordinary launch makes the clusters.
-    if (grid.cluster_blocks > 1)
+    if (needs.cluster_blocks > 1)
       limits.push_back(
-          code.getStrArrayAttr({"nvvm.cluster_dim", std::to_string(grid.cluster_blocks) + ",1,1"}));
+          code.getStrArrayAttr({"nvvm.cluster_dim", std::to_string(needs.cluster_blocks) + ",1,1"}));
     function.setPassthroughAttr(code.getArrayAttr(limits));
-    if (grid.blocks > INT32_MAX)
-      throw UserError("a kernel over {} x {} elements needs more blocks than a CUDA grid has",
-                      kernel.geometry.rows, kernel.geometry.columns);
-    launch.grid[0] = grid.blocks;
-    launch.block[0] = grid.threads;
-    launch.shared_bytes = grid.shared_bytes;
+    launch.shared_bytes = needs.shared_bytes;
   }
 
   void prepare(llvm::Module& module, const KernelCode& launch) const override {
@@ -112,6 +106,8 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  bool has_clusters() const { return arch_number(arch_) >= kFirstArchWithClusters; }
+
   std::string arch_;
 };
 

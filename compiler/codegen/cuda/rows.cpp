@@ -3,7 +3,6 @@
 
 #include "compiler/codegen/cuda/column_sums.h"
 #include "compiler/codegen/cuda/skeletons.h"
-#include "compiler/codegen/cuda/team.h"
 #include "compiler/codegen/row_reductions.h"
 #include "compiler/ir/identity.h"
 
@@ -38,65 +37,68 @@ std::vector<Sweep> with_early_stores(const kernel::Kernel& kernel, std::vector<S
 // barrier.
 class RowLoops {
  public:
-  RowLoops(const Body& body, const Machine& machine, bool has_clusters)
+  RowLoops(const Body& body, const Machine& machine, const ByRows& tiling)
       : body_(body),
         machine_(machine),
         code_(body.code()),
         kernel_(body.kernel()),
         geometry_(body.geometry()),
         sweeps_(sweeps_of(kernel_)),
-        team_(team_for(kernel_, has_clusters)),
+        tiling_(tiling),
+        team_(tiling.team),
         thread_(thread_in_block(code_, body.index(0).type())),
         sums_(body, team_.held, team_.ways, team_.block_threads(), thread_) {}
 
-  Grid emit() {
+  BlockNeeds emit() {
     const Val block = block_in_grid(code_, thread_.type());
-    const int groups_per_block = team_.per_block() / team_.ways;
+    const int groups_per_block = tiling_.groups_per_block();
     team_in_block_ = team_.per_block() > 1 ? thread_ / team_.threads : body_.index(0);
     member_ = team_.per_block() > 1 ? thread_ % team_.threads
                                     : block % team_.blocks * team_.block_threads() + thread_;
     const Val way = team_in_block_ % team_.ways;
     Scope group = body_.scope(block / team_.blocks * groups_per_block + team_in_block_ / team_.ways);
     group.row = body_.first_row(group.group);
-    const bool spare_teams = geometry_.groups % groups_per_block != 0;
-    const int64_t length = geometry_.rows_per_group, stride = geometry_.row_stride;
+    const bool spare_teams = !divides(groups_per_block, geometry_.groups);
+    const Val length = body_.rows_per_group();
 
-    const Vals sums = code_.loop(body_.index(0), body_.index(length), body_.index(team_.ways), sums_.start(),
+    const Vals sums = code_.loop(body_.index(0), length, body_.index(team_.ways), sums_.start(),
                                  [&](Val start, Vals carried) {
                                    Scope row = group;
-                                   row.row = group.row + (start + way) * stride;
-                                   if (spare_teams || geometry_.rows % (length * stride) != 0)
-                                     row.active = row.row < geometry_.rows;
-                                   if (length % team_.ways != 0)
+                                   row.row = group.row + (start + way) * geometry_.row_stride;
+                                   if (spare_teams || !geometry_.has_whole_groups())
+                                     row.active = row.row < body_.rows();
+                                   if (!divides(team_.ways, geometry_.rows_per_group))
                                      row.active = both(row.active, start + way < length);
-                                   if (length > team_.ways)
-                                     prefetch_next(row, start + way + team_.ways < length);
+                                   if (tiling_.loops) prefetch_next(row, start + way + team_.ways < length);
                                    emit_row(row, carried);
                                    return carried;
                                  });
     // No block may end while another can still read its parts.
     if (team_.blocks > 1 && !waits_after_each_row()) cluster_barrier(code_);
 
-    if (spare_teams) group.active = group.group < geometry_.groups;
+    if (spare_teams) group.active = group.group < body_.groups();
     for (int turn = 0; turn < team_.held; ++turn)
       sums_.finish(at_turn(group, turn), turn, sums, {way, team_.ways, team_.threads});
-    return {ceil_div(geometry_.groups, groups_per_block) * team_.blocks, team_.block_threads(), team_.blocks,
-            sums_.shared_bytes(), resident_blocks()};
+    return {team_.blocks, sums_.shared_bytes(), resident_blocks()};
   }
 
  private:
   // The next row must not overwrite the threads' parts before all have read them. With two joins in a row,
   // the barrier of each sees to that for the other.
-  bool waits_after_each_row() const { return joins_ == 1 && geometry_.rows_per_group > team_.ways; }
+  bool waits_after_each_row() const { return joins_ == 1 && tiling_.loops; }
 
   // The scope of the vector that this thread takes on the given turn.
   Scope at_turn(const Scope& row, int64_t turn) const { return at_turn(row, turn, member_); }
 
   Scope at_turn(const Scope& row, int64_t turn, Val member) const {
     const int64_t end = (turn + 1) * team_.threads;
-    const bool at_edge = end > geometry_.columns / geometry_.lanes || (turn == 0 && geometry_.skewed);
-    Scope scope = body_.at_vector(row, member + turn * team_.threads, at_edge);
-    if (end > geometry_.vectors()) scope.active = both(scope.active, scope.vector < geometry_.vectors());
+    const Size columns = geometry_.columns;
+    // A row that no team holds is many turns long.
+    const bool may_pass = columns.varies() ? team_.held > 0 : end > columns.fixed / geometry_.lanes;
+    Scope scope =
+        body_.at_vector(row, member + turn * team_.threads, may_pass || (turn == 0 && geometry_.skewed));
+    if (columns.varies() ? may_pass : end > geometry_.vectors().fixed)
+      scope.active = both(scope.active, scope.vector < body_.vectors());
     return scope;
   }
 
@@ -104,7 +106,7 @@ class RowLoops {
   // compute.
   void prefetch_next(Scope row, Val is_in_group) const {
     row.row = row.row + team_.ways * geometry_.row_stride;
-    row.active = is_in_group & (row.row < geometry_.rows);
+    row.active = is_in_group & (row.row < body_.rows());
     const Val member = anew_for(member_, row.row);
     for (int turn = 0; turn < team_.held; ++turn) {
       Scope scope = at_turn(row, turn, member);
@@ -156,7 +158,7 @@ class RowLoops {
     held.reserve(team_.held);
     // Weights come from the cache for each row. Kept from row to row, they would take a third of the
     // registers.
-    const Val member = geometry_.rows_per_group > 1 ? anew_for(member_, row.row) : member_;
+    const Val member = geometry_.rows_per_group != 1 ? anew_for(member_, row.row) : member_;
     for (int turn = 0; turn < team_.held; ++turn) held.push_back(at_turn(row, turn, member));
     const std::vector<kernel::Store> row_stores = stores_at(kernel_, kernel::When::EachRow);
     body_.hoist(row, first_loads(row_stores));
@@ -208,14 +210,22 @@ class RowLoops {
       body_.store(scope, sweep.stores);
       return reductions.update(scope, std::move(partials));
     };
-    const int64_t whole_turns = geometry_.columns / geometry_.lanes / team_.threads;
+    const Val whole_turns = body_.columns() / (geometry_.lanes * team_.threads);
     Vals partials = geometry_.skewed ? visit(at_turn(row, 0), reductions.start()) : reductions.start();
-    partials = code_.loop(body_.index(geometry_.skewed), body_.index(whole_turns), body_.index(1), partials,
-                          [&](Val turn, Vals carried) {
-                            return visit(body_.at_vector(row, member_ + turn * team_.threads, false),
-                                         std::move(carried));
-                          });
-    for (int64_t turn = whole_turns; turn * team_.threads < geometry_.vectors(); ++turn)
+    partials = code_.loop(
+        body_.index(geometry_.skewed), whole_turns, body_.index(1), partials, [&](Val turn, Vals carried) {
+          return visit(body_.at_vector(row, member_ + turn * team_.threads, false), std::move(carried));
+        });
+    if (geometry_.columns.varies()) {
+      return code_.loop(whole_turns, pieces(body_.vectors(), team_.threads), body_.index(1), partials,
+                        [&](Val turn, Vals carried) {
+                          Scope scope = body_.at_vector(row, member_ + turn * team_.threads, true);
+                          scope.active = both(scope.active, scope.vector < body_.vectors());
+                          return visit(std::move(scope), std::move(carried));
+                        });
+    }
+    for (int64_t turn = geometry_.columns.fixed / geometry_.lanes / team_.threads;
+         turn * team_.threads < geometry_.vectors().fixed; ++turn)
       partials = visit(at_turn(row, turn), std::move(partials));
     return partials;
   }
@@ -284,6 +294,7 @@ class RowLoops {
   const kernel::Kernel& kernel_;
   const kernel::Geometry& geometry_;
   std::vector<Sweep> sweeps_;
+  ByRows tiling_;
   Team team_;
   // This thread's number in its block and in its team, and the team's number in the block.
   Val thread_, member_, team_in_block_;
@@ -293,8 +304,8 @@ class RowLoops {
 
 }  // namespace
 
-Grid emit_rows(const Body& body, const Machine& machine, bool has_clusters) {
-  return RowLoops(body, machine, has_clusters).emit();
+BlockNeeds emit_skeleton(const Body& body, const Machine& machine, const ByRows& tiling) {
+  return RowLoops(body, machine, tiling).emit();
 }
 
 }  // namespace cutline::codegen

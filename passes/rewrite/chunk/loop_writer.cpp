@@ -133,7 +133,11 @@ class BodyWriter {
   void set_origin(const Node& node) {
     if (node.origin == kNone) return b_.set_origin(kNone);
     const auto [entry, fresh] = origins_.try_emplace(node.origin, body_.origins.size());
-    if (fresh) body_.origins.emplace_back(graph_.origins[node.origin]).flops.reset();
+    if (fresh) {
+      Origin origin = graph_.origins[node.origin];
+      origin.flops.reset();
+      body_.origins.push_back(std::move(origin));
+    }
     b_.set_origin(entry->second);
   }
 

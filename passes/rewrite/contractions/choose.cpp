@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -74,6 +75,13 @@ class Chooser {
     return decision;
   }
 
+  // The user left the form to us, and so is told of it even if nothing changes here.
+  bool is_einsum(const Node& node) const {
+    if (node.origin == kNone) return false;
+    const std::string& op = graph_.origins[node.origin].op;
+    return op.starts_with("einsum") || op.starts_with("bilinear") || op.starts_with("tensordot");
+  }
+
  private:
   void widen(const Node& node, Decision& decision) const {
     std::optional<LibraryForm> form;
@@ -85,13 +93,6 @@ class Chooser {
     decision.form = *wide;
     decision.note =
         sizes_in_words(*form) + " is a matmul made transposed, since its rows are shorter than a vector";
-  }
-
-  // The user left the form to us, and so is told of it even if nothing changes here.
-  bool is_einsum(const Node& node) const {
-    if (node.origin == kNone) return false;
-    const std::string& op = graph_.origins[node.origin].op;
-    return op.starts_with("einsum") || op.starts_with("bilinear") || op.starts_with("tensordot");
   }
 
   // A few matrices stay with the library unless more is at stake than the launches of a call and its copies.
@@ -147,6 +148,19 @@ class Chooser {
   const Device& device_;
 };
 
+// All that the choice for a plain matmul goes by.
+std::vector<int64_t> signature_of(const Contraction& contraction) {
+  std::vector<int64_t> numbers = contraction.result.shape;
+  numbers.insert(numbers.end(), {static_cast<int64_t>(contraction.operand_type),
+                                 static_cast<int64_t>(contraction.result.dtype), contraction.result.rank()});
+  for (const Index& index : contraction.indices) {
+    const auto& [left, right] = index.runs;
+    numbers.insert(numbers.end(), {index.size(), left.stride, left.step, right.stride, right.step,
+                                   index.place, static_cast<int64_t>(index.written)});
+  }
+  return numbers;
+}
+
 // Last to first, so that a sum can take the matmul under it along.
 std::map<NodeId, Decision> decide_all(const Graph& graph, const Device& device, OriginId first_origin) {
   const std::vector<int> uses = count_uses(graph);
@@ -154,12 +168,18 @@ std::map<NodeId, Decision> decide_all(const Graph& graph, const Device& device, 
   const Chooser chooser(graph, device);
   std::map<NodeId, Decision> decisions;
   std::vector<bool> absorbed(graph.nodes.size());
+  // Equal layers have equal matmuls, and nearly all stay as they are.
+  std::set<std::vector<int64_t>> unremarkable;
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     const Node& node = graph.nodes[id];
     if (absorbed[id] || (node.kind() == OpKind::View && !row_major[node.result()])) continue;
     std::optional<Contraction> contraction = contraction_ending_at(graph, node, uses);
     if (!contraction || contraction->product->origin < first_origin) continue;
+    const bool is_plain = node.is_matmul() && !chooser.is_einsum(node);
+    std::vector<int64_t> signature = signature_of(*contraction);
+    if (is_plain && unremarkable.contains(signature)) continue;
     Decision decision = chooser.decide(node, *std::move(contraction));
+    if (is_plain && decision.note.empty()) unremarkable.insert(std::move(signature));
     const Node* product = decision.contraction.product;
     const bool changes = decision.form.index() != 0;
     if (changes) absorbed[product - graph.nodes.data()] = true;

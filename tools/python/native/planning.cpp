@@ -2,15 +2,18 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "compiler/aten/effects.h"
 #include "compiler/aten/einsum.h"
 #include "compiler/aten/op_table.h"
+#include "compiler/format/sized_trace.h"
 #include "passes/analysis/layout.h"
 #include "passes/report/call_order.h"
 #include "passes/search/frontier.h"
@@ -45,6 +48,21 @@ aten::ContractionOrder order_contraction(const std::vector<std::vector<size_t>>&
   return aten::order_contraction(sets, index_set(result), sizes);
 }
 
+// An integer formula's value comes as its fixed and its varying factor.
+Trace& trace_at(SizedTrace& trace,
+                const std::vector<std::variant<std::pair<int64_t, int64_t>, double>>& formulas,
+                std::map<std::string, int64_t> flops) {
+  SizedTrace::Values values{.flops = std::move(flops)};
+  for (const auto& formula : formulas) {
+    std::visit(Overloaded{[&](std::pair<int64_t, int64_t> it) {
+                            values.formulas.emplace_back(Size(it.first, it.second));
+                          },
+                          [&](double real) { values.formulas.emplace_back(real); }},
+               formula);
+  }
+  return trace.at(values);
+}
+
 void bind_trace(nb::module_& module) {
   nb::class_<Trace>(module, "Trace")
       .def_ro("name", &Trace::name)
@@ -55,10 +73,14 @@ void bind_trace(nb::module_& module) {
       .def_rw("workspaces", &Trace::workspaces)
       .def_rw("output_strides", &Trace::output_strides)
       .def_rw("gradient_strides", &Trace::gradient_strides)
+      .def("copy", [](const Trace& trace) { return trace; })
       .def("to_json", &write_trace, WithoutGil())
       .def(
           "save", [](const Trace& trace, const fs::path& path) { write_file(path, write_trace(trace)); },
           WithoutGil());
+  nb::class_<SizedTrace>(module, "SizedTrace")
+      .def(nb::init<Trace, const Trace&>())
+      .def("at", &trace_at, nb::rv_policy::reference_internal);
   module.def("parse_trace", &parse_trace, WithoutGil());
   module.def("knows_op",
              [](std::string_view op) { return !aten::overloads_of(aten::plain_name(op)).empty(); });
@@ -110,6 +132,12 @@ void bind_offers(nb::module_& module) {
       .def(
           "offers", [](Search& search) { return search.frontier->offers(); }, WithoutGil())
       .def(
+          "offers_like",
+          [](Search& search, const std::vector<Frontier::Offer>& earlier) {
+            return search.frontier->offers_like(earlier);
+          },
+          WithoutGil())
+      .def(
           "plan_of",
           [](Search& search, const Frontier::Offer& offer) { return search.frontier->plan_of(offer); },
           WithoutGil());
@@ -133,7 +161,14 @@ void bind_plan(nb::module_& module) {
       .def("stored", [](const Plan& plan, bool backward) {
         return stored_values(plan.graph, plan.step, backward ? Pass::Backward : Pass::Forward);
       });
-  module.def("plan_step", &plan_step, WithoutGil());
+  module.def("plan_step", nb::overload_cast<const Trace&, const CutOptions&>(&plan_step), WithoutGil());
+  module.def(
+      "plan_step_again",
+      [](const Trace& trace, const CutOptions& options, std::vector<std::string> copied) {
+        Plan plan = plan_step(trace, options, copied);
+        return std::pair(std::move(plan), std::move(copied));
+      },
+      WithoutGil());
   module.def("may_overlap", &may_overlap);
   module.def("card_count", &card_count, WithoutGil());
   module.def("write_report", &write_report, WithoutGil());

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
+import math
+import operator
 import re
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +18,7 @@ import sympy
 import torch
 from torch import fx
 from torch._decomp import get_decompositions
-from torch._dispatch.python import no_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch import partitioners
@@ -24,7 +28,7 @@ from torch._functorch.compile_utils import fx_graph_cse
 from torch._inductor.cudagraph_trees import cudagraphify_impl
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch._inductor.utils import is_cudagraph_unsafe_fx_node
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, is_fake
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -53,6 +57,11 @@ Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 
 def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
+
+
+def is_custom_op(target: object) -> bool:
+    is_op = isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return is_op and not str(target).startswith(("aten.", "prims.", "_c10d", "c10d"))
 
 
 def is_higher_order(target: object) -> bool:
@@ -144,8 +153,36 @@ def hint(value: Any, symbols: Mapping[str, int] | None = None) -> Any:
     node = value.node
     if not symbols and node.hint is not None:
         return node.hint
+    if symbols and node.pytype is int and type(number := _value_at(node.expr, *symbols.items())) is int:
+        return number
     known = {symbol: _hint_of_symbol(symbol, node.shape_env, symbols) for symbol in node.expr.free_symbols}
     return node.pytype(node.expr.subs(known))
+
+
+# What sizes are commonly made with, by SymPy's and PyTorch's names for it.
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "Add": lambda *terms: sum(terms),
+    "Mul": lambda *factors: math.prod(factors),
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "IntTrueDiv": operator.truediv,
+    "CeilToInt": math.ceil,
+    "Max": max,
+    "Min": min,
+}
+
+
+@functools.lru_cache(1024)
+def _value_at(formula: Any, *symbols: tuple[str, int]) -> Any:
+    """SymPy is slow, and each new size asks for every formula. None if it takes SymPy to tell."""
+    if formula.is_Atom:
+        return int(formula) if formula.is_Integer else dict(symbols).get(getattr(formula, "name", ""))
+    function, parts = (
+        _ARITHMETIC.get(type(formula).__name__),
+        [_value_at(one, *symbols) for one in formula.args],
+    )
+    return function(*parts) if function and None not in parts else None
 
 
 def _hint_of_symbol(symbol: Any, shape_env: Any, symbols: Mapping[str, int] | None) -> Any:
@@ -205,12 +242,56 @@ def example_of(node: fx.Node) -> Any:
     return node.meta.get("example_value")
 
 
+def is_transformed(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(value)
+
+
+def grad_mode_after(node: fx.Node, before: bool) -> bool:
+    """In Dynamo's graph."""
+    return bool(node.args[0]) if node.target is torch._C._set_grad_enabled else before
+
+
+def as_example(value: Any) -> Any:
+    """One of the inputs that a back end is given, with the symbolic sizes that Dynamo chose for it."""
+    mode: Any = torch._guards.TracingContext.get().fake_mode
+    return mode.from_tensor(value) if isinstance(value, torch.Tensor) and not is_fake(value) else value
+
+
+@contextlib.contextmanager
+def running_examples() -> Iterator[None]:
+    """Sizes that depend on data get new symbols, which no graph will hold."""
+    mode: Any = torch._guards.TracingContext.get().fake_mode
+    with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
+        yield
+
+
+def needs_data(examples: Sequence[Any], run: Callable[[], None]) -> bool:
+    """Whether it fails for want of values, among tensors like those. Tracing reports any other failure."""
+    mode = next(filter(is_plain_example, examples)).fake_mode
+    try:
+        with (
+            mode,
+            enable_python_dispatcher(),
+            mode.shape_env.ignore_fresh_unbacked_symbols(),
+            mode.shape_env.suppress_guards(),
+        ):
+            run()
+    except Exception as error:
+        return isinstance(
+            error,
+            DataDependentOutputException
+            | DynamicOutputShapeException
+            | symbolic_shapes.GuardOnDataDependentSymNode,
+        )
+    return False
+
+
 def is_plain_example(value: object) -> bool:
     """Whether it stands for a strided tensor of no subclass, outside any function transform."""
     return (
         type(value) is torch._subclasses.FakeTensor
         and value.layout == torch.strided
-        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+        and not is_transformed(value)
     )
 
 
@@ -330,6 +411,42 @@ def release_saved_tensors(ctx: Any) -> bool:
     """Autograd lets go of them, unless this backward keeps its graph. Says whether it does."""
     ctx.maybe_clear_saved_tensors()
     return backward_keeps_graph()
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_in_double_backward() -> bool:
+    """Whether AOTAutograd runs this backward under `create_graph`. It has turned gradients off by now."""
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_name not in ("_double_backward", "_engine_run_backward"):
+        frame = frame.f_back
+    return bool(frame and frame.f_code.co_name == "_double_backward")
+
+
+version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
+base_of_view: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
+running_node: Callable[[], Any] = torch._C._current_autograd_node
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
+
+
+def function_behind(tensor: torch.Tensor, first_number: int) -> tuple[Any, int] | None:
+    """If a custom function made it since autograd's count stood there, that node and its output's number."""
+    node: Any
+    node, number = tensor.grad_fn, tensor.output_nr
+    # AOTAutograd hides some outputs from autograd's checks on views.
+    if type(node).__name__ == "UnsafeViewBackward0":
+        node, number = node.next_functions[0]
+    is_new = (
+        isinstance(node, torch.autograd.function.BackwardCFunction) and node._sequence_nr() >= first_number
+    )
+    return (node, number) if is_new else None
+
+
+def alias_with_history(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike a view, it neither holds the tensor nor follows its later history."""
+    return torch.ops.aten._unsafe_view.default(tensor, tensor.shape)  # type: ignore[no-any-return]
 
 
 def keep_absent_tangents() -> None:
@@ -505,11 +622,6 @@ def is_shared_base(placeholder: fx.Node) -> bool:
 def is_part_of_subclass(placeholder: fx.Node) -> bool:
     description = description_of(placeholder)
     return isinstance(description, descriptors.SubclassGetAttrAOTInput)
-
-
-def was_written(value: object) -> bool:
-    """Whether it is a traced tensor that was changed in place, through any of its views."""
-    return isinstance(value, torch.Tensor) and not value.is_inference() and value._version > 0
 
 
 def may_be_written(value: torch.Tensor) -> bool:

@@ -21,6 +21,7 @@ from torch import fx
 from . import _private, fx_nodes
 from .fx_nodes import closure, value_of
 from .marks import find_marks
+from .size_formulas import SizeFormulas
 
 # Put before an ATen op's name, it makes the op one that Cutline does not know.
 EXTERNAL = "external."
@@ -71,6 +72,8 @@ class JointGraph:
     # The nodes that forward must run, and those that only backward can.
     forward: set[fx.Node] = field(default_factory=set)
     backward: set[fx.Node] = field(default_factory=set)
+    # Of the document's numbers.
+    formulas: SizeFormulas = field(default_factory=SizeFormulas)
 
     def to_json(self) -> str:
         return json.dumps(self.document, separators=(",", ":"), allow_nan=False)
@@ -197,7 +200,7 @@ class _Reader:
         return fx_nodes.draws_from_generator(node) and (self.options.stateful_random or self._is_opaque(node))
 
     def _hint(self, value: Any) -> Any:
-        return _private.hint(value, self.options.symbols)
+        return self.joint.formulas.marked(value, _private.hint(value, self.options.symbols))
 
     def _name(self, node: fx.Node) -> str:
         if node in self.options.rename:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
@@ -42,9 +43,14 @@ def forward_inputs(module: fx.GraphModule) -> list[fx.Node]:
 def op_name(node: fx.Node) -> str:
     """As a graph file spells it: "add.Tensor", "prims.iota", "higher_order.cond", "python.mul"."""
     if _private.is_operator(node.target):
-        return str(node.target).removeprefix("aten.").removesuffix(".default")
+        return _name_of_operator(node.target)
     space = "higher_order" if _private.is_higher_order(node.target) else "python"
     return f"{space}.{getattr(node.target, '__name__', node.target)}"
+
+
+@functools.cache
+def _name_of_operator(target: object) -> str:
+    return str(target).removeprefix("aten.").removesuffix(".default")
 
 
 def op_family(node: fx.Node) -> str:
@@ -160,6 +166,6 @@ def flops_of(node: fx.Node, hint: Callable[[Any], Any]) -> int | None:
         return int(2 * products * math.prod(query) * keys) if len(key) == 4 else None
     try:
         return int(formula(*args, **kwargs, out_val=_private.tree_map(plain, value_of(node))))
-    except (AttributeError, TypeError):
-        # The formulas for ragged attention read tensors' contents.
+    except (AssertionError, AttributeError, TypeError):
+        # The formulas for ragged attention read tensors' contents, and unknown sizes may not match.
         return None

@@ -79,12 +79,11 @@ bool draws_numbers(const Graph& whole) {
   return false;
 }
 
-std::vector<std::string> external_calls(const Program& program) {
+std::vector<std::string> external_calls(const Plan& plan) {
   std::vector<std::string> nodes;
-  for (const auto* pass : {&program.forward, &program.backward}) {
-    for (const Action& one : *pass) {
-      if (const auto* call = std::get_if<action::External>(&one.what)) nodes.push_back(call->node);
-    }
+  for (const Task& task : plan.step.tasks) {
+    if (task.kind == TaskKind::External)
+      nodes.push_back(plan.graph.origin_name(plan.graph.nodes[task.nodes.back()]));
   }
   return nodes;
 }
@@ -101,6 +100,7 @@ void make_step(torch::Step* place, const Program& program, int gpu, const std::v
   for (const DType half : {DType::F16, DType::BF16}) {
     if (std::ranges::count(widened, name_of(half)) > 0) dtypes.push_back(half);
   }
+  const nb::gil_scoped_release unlocked;
   new (place) torch::Step(program, gpu, std::move(dtypes));
 }
 
@@ -111,8 +111,10 @@ CompileOptions options_for_host(const Plan& plan, const std::string& arch) {
           .host_runs_opaque_ops = true};
 }
 
-Program compile_for_host(const Plan& plan, const std::string& arch) {
-  return compile(plan.graph, plan.schedule, options_for_host(plan, arch));
+Program compile_for_host(const Plan& plan, const std::string& arch, bool forward_only) {
+  CompileOptions options = options_for_host(plan, arch);
+  options.forward_only = forward_only;
+  return compile(plan.graph, plan.schedule, options);
 }
 
 std::pair<Program, std::vector<size_t>> compile_backward_for_host(const Plan& plan, const std::string& arch,

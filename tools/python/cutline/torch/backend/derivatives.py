@@ -9,7 +9,7 @@ import torch
 
 from cutline.torch import _private
 
-_NO_DOUBLE_BACKWARD = "a step compiled by Cutline does not support double backward"
+_NO_DOUBLE_BACKWARD = "double backward cannot go through a step that Cutline compiled"
 
 
 def refusing_forward_mode(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,6 +40,22 @@ class LastBackward(torch.autograd.Function):
     @staticmethod
     def backward(_ctx: Any, *_: torch.Tensor) -> None:
         raise RuntimeError(_NO_DOUBLE_BACKWARD)
+
+
+class _Refusal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, reason: str, *gradients: torch.Tensor) -> tuple[Any, ...]:
+        ctx.reason = reason
+        return tuple(one.detach() for one in gradients)
+
+    @staticmethod
+    def backward(ctx: Any, *_: torch.Tensor) -> None:
+        raise RuntimeError(f"{_NO_DOUBLE_BACKWARD}, since {ctx.reason}")
+
+
+def refusal_to_differentiate(gradients: Sequence[torch.Tensor], reason: str) -> Any:
+    """The same gradients, whose error now gives that reason."""
+    return _Refusal.apply(reason, *gradients)
 
 
 def link_to(inputs: Sequence[object], saved: Sequence[object] = ()) -> Any:

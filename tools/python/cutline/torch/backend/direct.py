@@ -40,8 +40,13 @@ def direct_call(step: CompiledStep, plain: _private.PlainStep, types: Sequence[t
             retain = _private.release_saved_tensors(ctx)
             if not torch.is_grad_enabled():
                 return tuple(step.run_backward(saved, tangents, ctx.call, retain))
-            return LastBackward.apply(
-                lambda: step.run_backward(saved, tangents, ctx.call, retain), *ctx.sources, *saved, *tangents
+            gradients = LastBackward.apply(
+                lambda: step.run_backward(saved, tangents, ctx.call, retain, builds_graph=True),
+                *ctx.sources,
+                *saved,
+                *tangents,
             )
+            tie = getattr(ctx, "tie_to_rerun", None)
+            return tie(gradients, given) if tie else gradients
 
     return cast("Callable[..., Any]", CutlineStep.apply)

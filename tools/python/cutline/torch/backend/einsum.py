@@ -17,6 +17,8 @@ from torch import fx
 from cutline import _core
 from cutline.torch import _private, fx_nodes
 
+from .writes import Writes
+
 _NEED_STRIDES = ("view", "view_as", "view_as_complex", "as_strided")
 
 
@@ -70,9 +72,12 @@ _einsum.register_autograd(_gradients, setup_context=_keep_operands)
 def keep_whole(module: fx.GraphModule) -> None:
     """A checkpoint's policy names the ops that PyTorch would run, so regions are left as they are."""
     nodes = module.graph.find_nodes(op="call_function", target=torch.einsum)
+    writes = Writes(module) if nodes and torch.is_grad_enabled() else None
     for node in nodes:
         # Eager may save a copy of an operand, and then the program is free to overwrite it.
-        copies = any(_private.was_written(_private.example_of(one)) for one in node.all_input_nodes)
+        copies = writes is not None and not all(
+            writes.spare(_private.example_of(one)) for one in node.all_input_nodes
+        )
         node.target, node.kwargs = _traced_einsum, {"layout": _layout_of(node), "copies": copies}
     if nodes:
         module.recompile()

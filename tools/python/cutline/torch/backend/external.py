@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -64,37 +65,43 @@ class _Operand:
 
 
 class ExternalCall:
+    """It can be called once `at` has given it sizes."""
+
     def __init__(
-        self,
-        joint: JointGraph,
-        call: Mapping[str, Any],
-        symbols: Mapping[str, int],
-        device: torch.device,
-        cpu_values: CpuValues | None,
+        self, joint: JointGraph, call: Mapping[str, Any], device: torch.device, cpu_values: CpuValues | None
     ) -> None:
         node, operands = joint.nodes[call["name"]], joint.operands[call["name"]]
 
         def prepare(given: fx.Node) -> Any:
             if given in joint.names:
                 return _Operand(operands.index(joint.names[given]))
-            return _private.hint(fx_nodes.value_of(given), symbols)
+            return fx_nodes.value_of(given)
 
         self.target: Any = node.target
         self.arguments = fx.node.map_arg((node.args, node.kwargs), prepare)
+        self._has_sizes = any(one not in joint.names for one in node.all_input_nodes)
         examples = [example_of(joint, name) for name in operands]
         self.boundaries = [Boundary(example, device) for example in examples]
-        self.strides = [strides_wanted(node, example, symbols) for example in examples]
+        self._wants = [strides_wanted(node, example) for example in examples]
         self.paths = {
             one["name"]: joint.results[one["name"]][1] for one in call.get("results", [call]) if one
         }
         self.operands, self.cpu_values = operands, cpu_values
         results = [example_of(joint, name) for name in self.paths]
-        self.result_bytes = sum(
-            bytes_of(one, symbols)
-            for one in results
-            if isinstance(one, torch.Tensor) and one.layout == torch.strided
-        )
+        self._results = [
+            one for one in results if isinstance(one, torch.Tensor) and one.layout == torch.strided
+        ]
         self.waits = fx_nodes.is_collective(node) and not is_waited_for_later(node)
+        self.strides: list[list[int] | None] = []
+        self.result_bytes = 0
+
+    def at(self, symbols: Mapping[str, int]) -> ExternalCall:
+        sized = copy.copy(self)
+        if self._has_sizes:
+            sized.arguments = fx.node.map_aggregate(self.arguments, lambda one: _private.hint(one, symbols))
+        sized.strides = [wanted(symbols) for wanted in self._wants]
+        sized.result_bytes = sum(bytes_of(one, symbols) for one in self._results)
+        return sized
 
     def __call__(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[torch.Tensor]:
         """A GPU's kernel may give its seed on the CPU, whatever was traced. Its backward reads it there."""
@@ -135,16 +142,21 @@ def example_of(joint: JointGraph, name: str) -> Any:
     return value
 
 
-def strides_wanted(node: fx.Node, example: Any, symbols: Mapping[str, int]) -> list[int] | None:
-    """Cutline chooses the layout of what it computes, so it may not be the one that was traced."""
+def strides_wanted(node: fx.Node, example: Any) -> Callable[[Mapping[str, int]], list[int] | None]:
+    """By size. Cutline chooses the layout of what it computes, which may not be the traced one."""
     name, is_aten = fx_nodes.op_name(node), fx_nodes.is_builtin(node)
     if not isinstance(example, torch.Tensor) or (is_aten and _TAKES_ANY_STRIDES.match(name)):
-        return None
-    strides = layout_of(example, symbols).strides
-    if name.startswith("_scaled_dot_product") and (example.is_cpu or not all(strides)):
-        return [0] * (len(strides) - 1) + [1] if strides[-1:] == [1] else None
+        return lambda _: None
+    is_attention, is_cpu = name.startswith("_scaled_dot_product"), example.is_cpu
     needs_gaps_too = not is_aten or _STRIDE_BOUND.match(name)
-    return strides if is_dense(example, symbols) or (needs_gaps_too and all(strides)) else None
+
+    def wanted(symbols: Mapping[str, int]) -> list[int] | None:
+        strides = layout_of(example, symbols).strides
+        if is_attention and (is_cpu or not all(strides)):
+            return [0] * (len(strides) - 1) + [1] if strides[-1:] == [1] else None
+        return strides if (needs_gaps_too and all(strides)) or is_dense(example, symbols) else None
+
+    return wanted
 
 
 def needs_copy(shape: Sequence[int], strides: Sequence[int], wanted: Sequence[int]) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +14,8 @@ from torch import fx
 from cutline import _core
 from cutline.torch import _private, fx_nodes
 
+_PATTERN = "cutline_pattern"
+
 
 class Layout(NamedTuple):
     shape: list[int]
@@ -20,10 +24,46 @@ class Layout(NamedTuple):
 
 
 def layout_of(example: torch.Tensor, symbols: Mapping[str, int] | None = None) -> Layout:
+    """The result is shared, and must not be changed."""
+    if symbols and ((pattern := vars(example).get(_PATTERN)) or _private.is_fake(example)):
+        return (pattern or pattern_of(example)).at(symbols)
+    return _evaluated((example.shape, example.stride(), example.storage_offset()), symbols)
+
+
+class Pattern:
+    """A layout in formulas. A graph has few distinct ones, and each new size asks for them all."""
+
+    def __init__(self, example: torch.Tensor, formulas: tuple[Any, ...]) -> None:
+        self._parts = example.shape, example.stride(), example.storage_offset()
+        self.is_symbolic = any(type(one) is not int for one in formulas)
+        self._latest: tuple[Mapping[str, int] | None, Layout | None] = None, None
+
+    def at(self, symbols: Mapping[str, int]) -> Layout:
+        known, layout = self._latest
+        if layout is None or (known is not symbols and self.is_symbolic):
+            layout = _evaluated(self._parts, symbols)
+            self._latest = symbols, layout
+        return layout
+
+
+_patterns: weakref.WeakValueDictionary[tuple[Any, ...], Pattern] = weakref.WeakValueDictionary()
+
+
+def pattern_of(example: torch.Tensor) -> Pattern:
+    """For a value of a joint graph, which nothing changes in place."""
+    if _PATTERN not in vars(example):
+        numbers = (*example.shape, *example.stride(), example.storage_offset())
+        key = tuple(one if type(one) is int else _private.formula_of(one) for one in numbers)
+        vars(example)[_PATTERN] = _patterns.get(key) or _patterns.setdefault(key, Pattern(example, key))
+    return vars(example)[_PATTERN]  # type: ignore[no-any-return]
+
+
+def _evaluated(parts: tuple[Any, Any, Any], symbols: Mapping[str, int] | None) -> Layout:
+    shape, strides, offset = parts
     return Layout(
-        [_private.hint(size, symbols) for size in example.shape],
-        [_private.hint(stride, symbols) for stride in example.stride()],
-        _private.hint(example.storage_offset(), symbols),
+        [_private.hint(size, symbols) for size in shape],
+        [_private.hint(stride, symbols) for stride in strides],
+        _private.hint(offset, symbols),
     )
 
 
@@ -34,6 +74,11 @@ def bytes_of(example: torch.Tensor, symbols: Mapping[str, int] | None = None) ->
 def is_dense(example: torch.Tensor, symbols: Mapping[str, int] | None = None) -> bool:
     """Whether it is row-major once its dimensions are put in some order."""
     shape, strides, _ = layout_of(example, symbols)
+    return _is_dense((*shape,), (*strides,))
+
+
+@functools.lru_cache(256)
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     expected = 1
     for stride, size in sorted(zip(strides, shape, strict=True)):
         if size != 1 and stride != expected:

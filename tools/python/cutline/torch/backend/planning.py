@@ -1,10 +1,11 @@
-"""From a joint FX graph at known sizes to a plan."""
+"""From a joint FX graph to a plan, at any of its sizes."""
 
 from __future__ import annotations
 
-from collections import Counter
+import functools
+import threading
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -12,119 +13,133 @@ from torch import fx
 from cutline import _core
 from cutline.errors import UserError
 from cutline.graph import Graph
-from cutline.plan import CutOptions, Plan, partition
+from cutline.plan import CutOptions, Plan, parse_options
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph, read_joint
+from cutline.torch.job.rounds import drop_oldest
 
-from . import collectives, einsum, overwrites, refusals, workspaces
-from .deferral import Recipe, defer_outputs
-from .layouts import base_of, is_dense, layout_of
+from . import einsum, refusals
+from .deferral import Recipe
+from .outline import Outline
 from .source import Source
 
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_MOST_SEARCHES = 16
 
 
-class Traced(NamedTuple):
-    joint: JointGraph
-    graph: Graph
-    # The outputs that it leaves out.
-    deferred: Sequence[Recipe] = ()
+class Traced(Graph):
+    """An outline at one set of sizes. It has a trace of its own only if a user asks a plan for its graph."""
+
+    def __init__(
+        self,
+        outline: Outline,
+        lock: threading.RLock,
+        symbols: Mapping[str, int],
+        copies: Mapping[str, int],
+        taken_early: Collection[str] = (),
+    ) -> None:
+        self.outline, self.workspaces = outline, dict[str, int]()
+        self._lock, self._symbols, self._copies, self._taken_early = lock, symbols, copies, taken_early
+
+    def borrowed(self) -> _core.Trace:
+        """The outline's, for as long as the caller holds the lock."""
+        trace = self.outline.trace_at(self._symbols, self._copies)
+        trace.gradients_taken_early, self.workspaces = [*self._taken_early], trace.workspaces
+        return trace
+
+    @functools.cached_property
+    def _trace(self) -> _core.Trace:  # type: ignore[override]
+        with self._lock:
+            return self.borrowed().copy()
 
 
 class Planner:
-    """For one set of sizes."""
+    """Its caller holds the lock, since it edits the graph for a moment."""
 
-    def __init__(self, source: Source, cut: CutOptions, symbols: Mapping[str, int]) -> None:
-        self._source, self._cut, self._symbols = source, cut, symbols
+    def __init__(self, source: Source, cut: CutOptions, draws_as_eager: bool, lock: threading.RLock) -> None:
+        self.lock = lock
+        self._source, self.cut, self._draws_as_eager = source, cut, draws_as_eager
         # Ops that Cutline knows by name, but not on these types.
         self._refused: set[object] = set()
-        self._copies: dict[str, int] = {}
+        self._copied_outputs: list[str] = []
+        # By the outputs that they defer.
+        self._outlines: dict[tuple[int, ...], list[Outline]] = defaultdict(list)
+        self._searches: dict[object, list[_core.Offer]] = {}
 
-    def fastest(self) -> tuple[Traced, Plan]:
-        """Within the budgets that the options put on this graph by itself."""
-        with einsum.as_aten(self._source.module):
-            traced, plan = self._partition()
-            self._copies = workspaces.layout_copies(traced.joint, plan, self._symbols)
-            # Only a plan tells the layouts. Small copies are left to the slack, unless the peak is promised.
-            least = 0 if self._cut.get("peak_memory") is not None else plan._plan.totals.peak_bytes // 32
-            return self._partition() if max(self._copies.values(), default=0) > least else (traced, plan)
+    def fastest(self, symbols: Mapping[str, int]) -> tuple[Traced, Plan, dict[str, int]]:
+        """Within the budgets that the options put on this graph by itself. Also gives its layout copies."""
+        traced, plan = self._partition(symbols, {})
+        copies = traced.outline.copies.under(plan, symbols)
+        # Only a plan tells the layouts. Small copies are left to the slack, unless the peak is promised.
+        least = 0 if self.cut.get("peak_memory") is not None else plan._plan.totals.peak_bytes // 32
+        if max(copies.values(), default=0) > least:
+            traced, plan = self._partition(symbols, copies)
+        return traced, plan, copies
 
-    def for_tight_budgets(self, deferred: Sequence[Recipe], taken_early: Collection[str]) -> Traced:
-        with einsum.as_aten(self._source.module):
-            traced = self._trace(self._read(), deferred)
-        traced.graph._trace.gradients_taken_early = [*taken_early]
-        return traced
+    def for_tight_budgets(
+        self,
+        symbols: Mapping[str, int],
+        copies: Mapping[str, int],
+        deferred: Sequence[Recipe],
+        taken_early: Collection[str],
+    ) -> tuple[Traced, list[_core.Offer]]:
+        """The choices that one search finds serve all sizes up to the same powers of two."""
+        outline = self._outline(symbols, deferred)
+        traced = Traced(outline, self.lock, symbols, copies, taken_early)
+        key = outline, *taken_early, *(int(abs(size) - 1).bit_length() for size in symbols.values())
+        earlier = self._searches.pop(key, None)
+        offers = self.searcher(traced).offers_like(earlier) if earlier else None
+        if not offers:
+            earlier = offers = self.searcher(traced).offers()
+        if symbols and earlier:
+            self._searches[key] = earlier
+            drop_oldest(self._searches, _MOST_SEARCHES)
+        return traced, offers
 
-    def _partition(self) -> tuple[Traced, Plan]:
+    def searcher(self, traced: Traced) -> _core.Search:
+        """Never kept: it is large, and the budget on a CPU counts it."""
+        return _core.Search(traced.borrowed(), parse_options(self.cut))
+
+    def _partition(self, symbols: Mapping[str, int], copies: Mapping[str, int]) -> tuple[Traced, Plan]:
         while True:
-            joint = self._read()
+            outline = self._outline(symbols, ())
             try:
-                traced = self._trace(joint, ())
-                return traced, partition(traced.graph, **self._cut)
+                traced = Traced(outline, self.lock, symbols, copies)
+                plan, self._copied_outputs = _core.plan_step_again(
+                    traced.borrowed(), parse_options(self.cut), self._copied_outputs
+                )
+                return traced, Plan(traced, plan)
             except UserError as error:
-                blamed = joint.nodes.get(error.node or "")
+                blamed = outline.joint.nodes.get(error.node or "")
                 if blamed is None or _form_of(blamed) in self._refused:
                     raise
                 self._refused.add(_form_of(blamed))
+                self._outlines.clear()
 
-    def _read(self) -> JointGraph:
-        source, refused, on_gpu = self._source, self._refused, self._cut["target"] == "cuda"
+    def _outline(self, symbols: Mapping[str, int], deferred: Sequence[Recipe]) -> Outline:
+        known = self._outlines[tuple(one.position for one in deferred)]
+        outline = next((one for one in known if one.fits(symbols)), None)
+        if not outline:
+            with einsum.as_aten(self._source.module):
+                outline = Outline(self._source, self._read(symbols), deferred, symbols)
+            known.append(outline)
+        return outline
+
+    def _read(self, symbols: Mapping[str, int]) -> JointGraph:
+        source, refused, on_gpu = self._source, self._refused, self.cut["target"] == "cuda"
         return read_joint(
             source.module,
             source.num_fwd_outputs,
             opaque=lambda node: (
                 _is_left_to_pytorch(node)
+                or (self._draws_as_eager and fx_nodes.draws_from_generator(node))
                 or (on_gpu and _is_on_cpu(node))
                 or (bool(refused) and _form_of(node) in refused)
             ),
             stateful_random=False,
             parameters=source.parameters,
-            symbols=self._symbols,
+            symbols=symbols,
         )
-
-    def _trace(self, joint: JointGraph, deferred: Sequence[Recipe]) -> Traced:
-        collectives.hold_operands(joint)
-        rare_tangents = defer_outputs(joint, deferred)
-        graph = _graph_of(joint, self._symbols)
-        _note_volatile_tensors(graph, joint, self._source)
-        graph._trace.rare_tangents = rare_tangents
-        graph._trace.workspaces = Counter(workspaces.library_workspaces(joint, self._symbols)) + Counter(
-            self._copies
-        )
-        return Traced(joint, graph, deferred)
-
-
-def carrier_of(joint: JointGraph, name: str, symbols: Mapping[str, int]) -> str:
-    """The value that holds an output's elements. As in eager, an output that is a view shares its base."""
-    node, path = joint.results[name]
-    if target := _updated_with(example_node(joint, name), joint):
-        return target
-    if path and not fx_nodes.is_view(node):
-        return name
-    base = base_of(example_node(joint, name))
-    example = fx_nodes.value_of(base)
-    if base not in joint.names or not isinstance(example, torch.Tensor):
-        return name
-    if target := _updated_with(base, joint):
-        return target
-    return joint.names[base] if base.op == "placeholder" or is_dense(example, symbols) else name
-
-
-def _updated_with(node: fx.Node, joint: JointGraph) -> str | None:
-    """The input that holds this value once forward has run, laid out as it was traced."""
-    for user in node.users:
-        if user.target is torch.ops.aten.copy_.default and user.args[1] is node:
-            target = user.all_input_nodes[0]
-            is_alike = layout_of(fx_nodes.value_of(target))[:2] == layout_of(fx_nodes.value_of(node))[:2]
-            if is_alike and joint.document.get("updates", {}).get(joint.names[target]) == joint.names[node]:
-                return joint.names[target]
-    return None
-
-
-def example_node(joint: JointGraph, name: str) -> fx.Node:
-    """The FX node whose result is that value alone."""
-    node, path = joint.results[name]
-    return next((user for user in node.users if joint.names.get(user) == name), node) if path else node
 
 
 def _form_of(node: fx.Node) -> object:
@@ -146,48 +161,3 @@ def _is_on_cpu(node: fx.Node) -> bool:
     """Beside a GPU's step, PyTorch computes these where they are, so that none is waited for."""
     values = [one for one in _private.tree_leaves(fx_nodes.value_of(node)) if isinstance(one, torch.Tensor)]
     return bool(values) and all(value.is_cpu for value in values)
-
-
-def _note_volatile_tensors(graph: Graph, joint: JointGraph, source: Source) -> None:
-    if not joint.backward:
-        return
-    saved, updated = overwrites.saved_by_eager(source.module), joint.document.get("updates", ())
-    volatile = overwrites.volatile_inputs(source.module, saved, source.weights, source.parameters)
-    inputs = [joint.names[node] for node in volatile]
-    graph._trace.volatile_inputs = [name for name in inputs if name not in updated]
-    graph._trace.volatile_outputs = [
-        name
-        for name in joint.document["outputs"]
-        if name not in joint.kept.values() and overwrites.storage_of(example_node(joint, name)) not in saved
-    ]
-
-
-def _graph_of(joint: JointGraph, symbols: Mapping[str, int]) -> Graph:
-    """Outputs get the strides that were traced, and gradients those of their inputs, as autograd wants."""
-
-    def dense_strides(names: Collection[str]) -> dict[str, list[int]]:
-        examples = {
-            name: fx_nodes.value_of(example_node(joint, name)) for name in names if name in joint.results
-        }
-        return {
-            name: layout_of(example, symbols).strides
-            for name, example in examples.items()
-            if isinstance(example, torch.Tensor) and is_dense(example, symbols)
-        }
-
-    document = joint.document
-    inputs = {entry["name"] for entry in document["inputs"]}
-    carriers = dict.fromkeys(carrier_of(joint, name, symbols) for name in document["outputs"])
-    document["outputs"] = [name for name in carriers if name not in inputs]
-    for entry in document["inputs"]:
-        if entry.get("tangent_of") not in document["outputs"]:
-            entry.pop("tangent_of", None)
-    strides = dense_strides(document["outputs"])
-    for node, name in joint.kept.items():
-        document["outputs"].append(name)
-        if is_dense(fx_nodes.value_of(node), symbols):
-            strides[name] = layout_of(fx_nodes.value_of(node), symbols).strides
-    graph = Graph.from_json(joint.to_json())
-    graph._trace.output_strides = strides
-    graph._trace.gradient_strides = dense_strides(document["gradients"])
-    return graph

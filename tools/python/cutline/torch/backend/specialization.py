@@ -6,6 +6,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from torch import fx
 
 from cutline import _core
 from cutline.plan import Plan
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private
 from cutline.torch.fx_graph import DTYPES
 from cutline.torch.job.holes import Event
 from cutline.torch.job.keeper import MakeRoom
@@ -23,10 +24,7 @@ from cutline.torch.job.recorder import Ticket
 
 from . import derivatives, faults, tangents
 from .accumulation import Accumulator
-from .cpu_values import CpuValues
 from .cuda_graphs import CudaGraphs
-from .external import ExternalCall
-from .limits import device_of
 from .planning import Traced
 from .settings import Settings
 from .source import Source
@@ -64,57 +62,65 @@ class _Backward(NamedTuple):
     gradients: Gatherer
     # The owner of each gradient that `run` gives.
     owners: Sequence[str]
-    # By whether gradients are taken early. Its tensors go by forward's names for them.
-    allocations: dict[bool, list[Event]]
+    program: _core.Program
+    # Those of its saved tensors among forward's.
+    positions: Sequence[int]
 
 
 class Specialization:
     def __init__(
-        self, source: Source, settings: Settings, symbols: Mapping[str, int], traced: Traced, plan: Plan
+        self,
+        source: Source,
+        settings: Settings,
+        symbols: Mapping[str, int],
+        traced: Traced,
+        plan: Plan,
+        absent: int,
     ) -> None:
-        module = source.module
-        device = self._device = device_of(module)
+        """Backward is likely to lack the `absent` tangents, and another thread compiles it for that."""
+        device = self._device = source.device
         self._gpu = device.index if device.type == "cuda" else -1
         self._source, self._symbols = source, symbols
-        joint = self._joint = traced.joint
+        outline = self._outline = traced.outline
+        joint = self._joint = outline.joint
         self._arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device)) if self._gpu >= 0 else ""
-        program = _core.compile_for_host(plan._plan, self._arch)
-        self._native = self._load(program)
-        self._saved_buffers = _core.saved_buffers(program)
-        self._forward_allocations = _core.allocations(program, False, False) if self._gpu >= 0 else []
         self._plan = plan._plan
+        if self._gpu >= 0:
+            faults.watch(self._gpu)
+        names = [] if tangents.needing_zeros(source.offset_sources, absent) else self._names_of(absent)
+        beside = ThreadPoolExecutor(1)
+        part = beside.submit(self._compiled_without, names) if names else None
+        beside.shutdown(wait=False)
+        program = self._program = _core.compile_for_host(self._plan, self._arch, bool(part))
+        self._native = self._load(program)
         self._is_random = _core.draws_numbers(plan._plan)
 
-        calls = {call["name"]: call for call in joint.document["nodes"]}
-        external = _core.external_calls(program)
-        self._cpu_values = CpuValues(module, joint, external, device) if self._gpu >= 0 else None
-        self._calls = {
-            name: ExternalCall(joint, calls[name], symbols, device, self._cpu_values) for name in external
-        }
-        self._workspaces = traced.graph._trace.workspaces
+        calls, self._cpu_values = outline.external_calls(_core.external_calls(self._plan))
+        self._calls = {name: call.at(symbols) for name, call in calls.items()}
+        self._workspaces = traced.workspaces
         self.calls_pytorch = bool(self._calls)
 
-        wiring = Wiring(module, joint, program, symbols, device)
-        results = [node for node, _ in _private.joint_outputs(module.graph)]
+        wiring = Wiring(source, outline, program, symbols)
+        results = source.results
         self._gradient_nodes = results[source.num_fwd_outputs :]
         self._input_names = [one.name for one in wiring.early]
         self._inputs, self._forward_places = gatherer(wiring.inputs()), wiring.forward_places
-        deferred = {recipe.position: wiring.deferred(recipe) for recipe in traced.deferred}
+        deferred = {recipe.position: wiring.deferred(recipe) for recipe in outline.deferred}
         self._outputs = gatherer(
             [deferred.get(i) or wiring.output(results[i], name) for i, name in enumerate(joint.outputs)]
         )
-        gradients = gatherer([*map(wiring.gradient, self._gradient_nodes, joint.gradients)])
         # By the tangents that are absent.
-        self._backwards = {
-            0: _Backward(
+        self._backwards: dict[int, _Backward] = {}
+        if not part:
+            self._backwards[0] = _Backward(
                 self._native.backward,
                 (),
                 gatherer(wiring.tangents()),
-                gradients,
+                gatherer([*map(wiring.gradient, self._gradient_nodes, joint.gradients)]),
                 [*wiring.gradient_places],
-                self._allocations(program, range(len(self._saved_buffers))),
+                program,
+                range(len(_core.saved_buffers(program))),
             )
-        }
         self._compiling = threading.Lock()
 
         self._updated = [
@@ -127,7 +133,7 @@ class Specialization:
         ]
         self._graphs = None
         if settings.replays and self._cpu_values:
-            unsafe = [name for name in external if _private.cannot_be_captured(joint.nodes[name])]
+            unsafe = [name for name in calls if _private.cannot_be_captured(joint.nodes[name])]
             if unsafe or self._cpu_values.were_traced:
                 reason = f"'{unsafe[0]}' cannot be replayed" if unsafe else "it has values on the CPU"
                 warnings.warn(f"Cutline does not capture one graph, since {reason}.", stacklevel=1)
@@ -138,15 +144,20 @@ class Specialization:
         sources = self._native.saved_sources()
         saved = [index if kind == _SAVED_INPUT else first_result + index for kind, index in sources]
         self._saved, self.saved_count = gatherer(saved), len(saved)
-        self._lasting_saved = [position for position, index in enumerate(saved) if index in self._lasting]
-        saved_names = {self._input_names[index] for index in saved if index < first_result}
-        # Picks the inputs that have a gradient and that backward is not given.
-        self.unsaved_sources = gatherer(
-            [
-                position
-                for position, node in enumerate(fx_nodes.forward_inputs(module))
-                if (name := joint.names.get(node)) in joint.gradients and name not in saved_names
-            ]
+        lasting = {*self._lasting}
+        self._lasting_saved = [position for position, index in enumerate(saved) if index in lasting]
+        self._saved_names = {self._input_names[index] for index in saved if index < first_result}
+        self._begun = {absent: part} if part else {}
+        if part and self._gpu < 0:
+            # The compiler's own memory would come on top of what forward saves.
+            self._backward_without(absent)
+
+    @functools.cached_property
+    def unsaved_sources(self) -> Gatherer:
+        """Picks the inputs that have a gradient and that backward is not given."""
+        names, wanted = self._joint.names, self._joint.document["gradients"].keys() - self._saved_names
+        return gatherer(
+            [place for node, place in self._source.input_places.items() if names.get(node) in wanted]
         )
 
     def forward(
@@ -188,8 +199,8 @@ class Specialization:
             return derivatives.for_each_example(lambda one: self.backward([*saved], one, call, True), given)
         derivatives.refuse_forward_mode(given)
         absent = tangents.absent_among(given)
-        if absent and (zeros := tangents.needing_zeros(self._offset_sources, absent)):
-            nodes, absent = tangents.tangent_nodes(self._source.module), absent & ~zeros
+        if absent and (zeros := tangents.needing_zeros(self._source.offset_sources, absent)):
+            nodes, absent = [*self._source.tangent_places], absent & ~zeros
             given = [
                 tangents.zeros_for(nodes[i], self._symbols) if zeros >> i & 1 else one
                 for i, one in enumerate(given)
@@ -222,34 +233,19 @@ class Specialization:
 
     def allocations(self, absent: int, takes_early: bool, keeps_outputs: bool) -> list[Event]:
         """Those of a forward pass and its backward, on a GPU."""
-        alive = {buffer for buffer, size in dict(self._forward_allocations).items() if size}
-        dropped = [] if keeps_outputs else [(buffer, 0) for buffer in alive - {*self._saved_buffers}]
-        backward = self._backwards.get(absent, self._backwards[0])
-        return [*self._forward_allocations, *dropped, *backward.allocations[takes_early]]
-
-    def _allocations(self, program: _core.Program, positions: Sequence[int]) -> dict[bool, list[Event]]:
-        """`positions` are those of its saved tensors among forward's."""
-        if self._gpu < 0:
-            return {}
-        names = dict(
-            zip(_core.saved_buffers(program), (self._saved_buffers[i] for i in positions), strict=True)
-        )
-        unread: list[Event] = [(buffer, 0) for buffer in {*self._saved_buffers} - {*names.values()}]
-        return {
-            early: [
-                *unread,
-                *((names.get(one, ~one), size) for one, size in _core.allocations(program, True, early)),
-            ]
-            for early in (False, True)
-        }
-
-    def prepare_backward(self, absent: int) -> None:
-        if absent not in self._backwards and not tangents.needing_zeros(self._offset_sources, absent):
-            self._backward_without(absent)
-
-    @functools.cached_property
-    def _offset_sources(self) -> set[int]:
-        return tangents.offset_sources(self._source.module, tangents.sources_of(self._source.module))
+        known = [*self._backwards, *self._begun]
+        part = self._backward_without(absent if absent in known else known[0])
+        forward, saved = _core.allocations(self._program, False, False), _core.saved_buffers(self._program)
+        alive = {buffer for buffer, size in dict(forward).items() if size}
+        # Backward's tensors go by forward's names for them.
+        names = dict(zip(_core.saved_buffers(part.program), (saved[i] for i in part.positions), strict=True))
+        dropped = ({*saved} - {*names.values()}) | (set() if keeps_outputs else alive - {*saved})
+        backward = _core.allocations(part.program, True, takes_early)
+        return [
+            *forward,
+            *((one, 0) for one in dropped),
+            *((names.get(one, ~one), size) for one, size in backward),
+        ]
 
     def _forward(self, call: Call, make_room: MakeRoom | None, tensors: list[Any]) -> list[Any]:
         """The seed comes last. A graph with no random op leaves the device's generator alone."""
@@ -258,37 +254,53 @@ class Specialization:
 
     def _load(self, program: _core.Program) -> _core.TorchStep:
         if self._gpu >= 0:
-            faults.watch(self._gpu)
             return _core.TorchStep(program, self._gpu, [])
         return _core.TorchStep(program, -1, [DTYPES[dtype] for dtype in _private.slow_cpu_matmul_types()])
 
-    def _backward_without(self, absent: int) -> _Backward:
-        module, joint = self._source.module, self._joint
-        nodes = [node for i, node in enumerate(tangents.tangent_nodes(module)) if absent >> i & 1]
+    def _names_of(self, absent: int) -> list[str]:
+        names = self._joint.names
+        nodes = [node for node, i in self._source.tangent_places.items() if absent >> i & 1]
         # An effect's token is None too.
-        names = [joint.names[node] for node in nodes if node in joint.names and not _private.is_token(node)]
+        return [names[node] for node in nodes if node in names and not _private.is_token(node)]
+
+    def _backward_without(self, absent: int) -> _Backward:
         with self._compiling:
-            if not names:
-                return self._backwards.setdefault(absent, self._backwards[0])
-            program, positions = _core.compile_backward_for_host(self._plan, self._arch, names)
-            wiring = Wiring(module, joint, program, self._symbols, self._device)
-            sources = tangents.sources_of(module)
-            gradients: list[Picker] = [
-                (lambda _: None)
-                if isinstance(node, fx.Node) and tangents.is_absent(sources.get(node, 0), absent)
-                else wiring.gradient(node, owner)
-                for node, owner in zip(self._gradient_nodes, joint.gradients, strict=True)
-            ]
-            more = self._load(program), positions
-            code = _Backward(
-                self._native.backward_in_part,
-                more,
-                gatherer(wiring.tangents()),
-                gatherer(gradients),
-                [*wiring.gradient_places],
-                self._allocations(program, positions),
-            )
-            return self._backwards.setdefault(absent, code)
+            if absent not in self._backwards:
+                self._backwards[absent] = self._new_backward(absent)
+            return self._backwards[absent]
+
+    def _new_backward(self, absent: int) -> _Backward:
+        if begun := self._begun.pop(absent, None):
+            return self._wired(absent, *begun.result())
+        names = self._names_of(absent)
+        if not names and 0 in self._backwards:
+            return self._backwards[0]
+        return self._wired(absent, *self._compiled_without(names))
+
+    def _compiled_without(self, names: list[str]) -> tuple[_core.Program, _core.TorchStep, Sequence[int]]:
+        program, positions = _core.compile_backward_for_host(self._plan, self._arch, names)
+        return program, self._load(program), positions
+
+    def _wired(
+        self, absent: int, program: _core.Program, native: _core.TorchStep, positions: Sequence[int]
+    ) -> _Backward:
+        wiring = Wiring(self._source, self._outline, program, self._symbols)
+        sources = self._source.tangents_behind
+        gradients: list[Picker] = [
+            (lambda _: None)
+            if isinstance(node, fx.Node) and tangents.is_absent(sources.get(node, 0), absent)
+            else wiring.gradient(node, owner)
+            for node, owner in zip(self._gradient_nodes, self._joint.gradients, strict=True)
+        ]
+        return _Backward(
+            self._native.backward_in_part,
+            (native, positions),
+            gatherer(wiring.tangents()),
+            gatherer(gradients),
+            [*wiring.gradient_places],
+            program,
+            positions,
+        )
 
     def _run(
         self,

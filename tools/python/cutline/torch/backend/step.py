@@ -1,4 +1,4 @@
-"""One traced graph as AOTAutograd calls it, compiled anew for each set of sizes that it meets."""
+"""One traced graph as AOTAutograd calls it, with a program for each set of sizes that it meets."""
 
 from __future__ import annotations
 
@@ -14,17 +14,16 @@ from cutline.torch.job.fixed import choose_once
 from cutline.torch.job.ledger import ledger_of
 from cutline.torch.job.timeline import Needs
 
-from . import derivatives, recompiles, tangents
+from . import derivatives, foresight, recompiles, tangents
 from .accumulation import Accumulator, can_add_into, homes_for
-from .limits import device_of
 from .menu import Family, Menu
+from .planning import Planner
+from .recent import Recent
 from .settings import Settings
 from .source import Source
 from .specialization import Call
 from .symbols import Symbols
 
-# The sets of sizes whose kernels stay loaded. The kernels of others come back from the disk's cache.
-_MOST_SPECIALIZATIONS = 256
 _SPARE_SLOTS = 16
 
 
@@ -43,19 +42,25 @@ class CompiledStep:
         symbols = self._symbols = Symbols(source.module)
         self._may_lack_tangents = tangents.may_be_absent(source.module)
         self._budget, self._replays = settings.memory, settings.replays
-        ledger = self._ledger = ledger_of(device_of(source.module))
+        ledger = self._ledger = ledger_of(source.device)
         ledger.note_tracing()
-        family = self._family = Family(source, settings, ledger.device, threading.RLock())
+        cut, lock = settings.cut_for(ledger.device), threading.RLock()
+        # By whether PyTorch draws the random numbers.
+        families = self._families = [
+            Family(source, settings, ledger.device, Planner(source, cut, as_eager, lock))
+            for as_eager in (False, True)
+        ]
         self._wants_homes = False
         self._fixed: weakref.WeakKeyDictionary[Menu, Needs] = weakref.WeakKeyDictionary()
 
-        @functools.lru_cache(_MOST_SPECIALIZATIONS)
-        def menu_at(values: tuple[Any, ...]) -> tuple[Menu, bool]:
-            menu = Menu(family, dict(zip(symbols.hints, values, strict=True)))
+        def menu_at(values: tuple[Any, ...], draws_as_eager: bool) -> tuple[Menu, bool]:
+            menu = Menu(families[draws_as_eager], dict(zip(symbols.hints, values, strict=True)))
             return menu, not settings.report and ledger.is_negligible(menu.fastest, settings.memory)
 
-        self._menu_at = menu_at
-        first, is_negligible = menu_at(tuple(symbols.hints.values()))
+        self._menu_at = Recent(menu_at, len(source.module.graph.nodes))
+        # The ledger goes by the largest round that it has seen, and forgets one whose graphs are gone.
+        self._largest: Menu | None = None
+        first, is_negligible = self._menu_at(tuple(symbols.hints.values()), False)
         if not is_negligible:
             recompiles.allow_one_more()
         code = first.prepare(first.fastest) if ledger.is_small(first.fastest, settings.memory) else None
@@ -69,7 +74,7 @@ class CompiledStep:
         self.saved_count = self._slots + 1
 
     def infer(self, args: list[Any]) -> list[Any]:
-        menu, is_negligible = self._menu_at(self._symbols.read(args))
+        menu, is_negligible = self._menu_at(self._symbols.read(args), False)
         if is_negligible or self._is_captured():
             return menu.prepare(menu.fastest if is_negligible else self._fixed_plan(menu)).forward(args)[0]
         with self._ledger.inference(menu, self._budget) as (needs, make_room):
@@ -77,7 +82,7 @@ class CompiledStep:
 
     def run_forward(self, args: list[Any]) -> tuple[list[Any], list[torch.Tensor], Call]:
         """The outputs and the saved tensors."""
-        menu, is_negligible = self._menu_at(self._symbols.read(args))
+        menu, is_negligible = self._menu_at(self._symbols.read(args), foresight.state.draws_as_eager)
         if is_negligible:
             return menu.prepare(menu.fastest).forward(args)
         if self._is_captured():
@@ -92,6 +97,8 @@ class CompiledStep:
         if menu.uncounted_calls > 0:
             menu.uncounted_calls -= 1
             return menu.prepare(menu.fastest).forward(args)
+        if not self._largest or menu.fastest.peak >= self._largest.fastest.peak:
+            self._largest = menu
         weights, homes = self._gradients_in_place({name: args[place] for name, place in menu.weights.items()})
         with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
             outputs, saved, call = menu.prepare(ticket.needs).forward(args, make_room)
@@ -110,16 +117,21 @@ class CompiledStep:
         return {name: one for name, one in inputs.items() if name in homes or can_add_into(one)}, homes
 
     def run_backward(
-        self, saved: list[torch.Tensor], given: list[Any], call: Call, retain: bool
+        self,
+        saved: list[torch.Tensor],
+        given: list[Any],
+        call: Call,
+        retain: bool,
+        builds_graph: bool = False,
     ) -> list[Any]:
         if call.watch:
             with call.watch() as make_room:
                 return call.code.backward(saved, given, call, retain, make_room)
         if not call.ticket:
             return call.code.backward(saved, given, call, retain)
-        self._family.absent = tangents.absent_among(given)
+        self._families[0].absent = self._families[1].absent = tangents.absent_among(given)
         homes, call.homes = call.homes, {}
-        accumulator = Accumulator(call.weights, homes, retain or derivatives.has_batch(given))
+        accumulator = Accumulator(call.weights, homes, retain or builds_graph or derivatives.has_batch(given))
         unplanned = (
             0 if call.ticket.needs.source is call.ticket.graph.fastest.source else accumulator.unplanned
         )
@@ -147,7 +159,8 @@ class CompiledStep:
         retain = _private.backward_keeps_graph()
         if not retain:
             record.overflow = []
-        return self.run_backward(saved, given, record.call, retain)
+        builds_graph = bool(record.call.weights) and _private.is_in_double_backward()
+        return self.run_backward(saved, given, record.call, retain, builds_graph)
 
     def _is_captured(self) -> bool:
         return self._replays or (

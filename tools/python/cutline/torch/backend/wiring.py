@@ -12,14 +12,14 @@ from torch import fx
 
 from cutline import _core
 from cutline.torch import _private, fx_nodes
-from cutline.torch.fx_graph import DTYPES, JointGraph
+from cutline.torch.fx_graph import DTYPES
 
 from .deferral import Recipe
 from .deferred import stand_in
 from .external import Boundary, as_tensor
 from .layouts import base_of, layout_of
-from .planning import carrier_of, example_node
-from .tangents import tangent_nodes
+from .outline import Outline, example_node
+from .source import Source
 
 # Takes one item from a list, or makes it.
 # A place in a list, or what makes a value of the list.
@@ -44,31 +44,30 @@ class Wiring:
 
     def __init__(
         self,
-        module: fx.GraphModule,
-        joint: JointGraph,
+        source: Source,
+        outline: Outline,
         program: _core.Program,
         symbols: Mapping[str, int],
-        device: torch.device,
     ) -> None:
-        self.module, self.joint, self.symbols, self.device = module, joint, symbols, device
-        self.early = [one for one in program.inputs if one.role != "tangent"]
-        self.late = [one for one in program.inputs if one.role == "tangent"]
+        self.source, self.joint, self.symbols, self.device = source, outline.joint, symbols, source.device
+        self.carriers = outline.carriers
+        inputs = program.inputs
+        self.early = [one for one in inputs if one.role != "tangent"]
+        self.late = [one for one in inputs if one.role == "tangent"]
         names = [one.name for one in self.early] + [one.name for one in program.outputs]
         self.forward_places = {name: place for place, name in enumerate(names)}
         self.gradient_places = {one.name: place for place, one in enumerate(program.gradients)}
 
     def inputs(self) -> list[Picker]:
-        places = {node: place for place, node in enumerate(fx_nodes.forward_inputs(self.module))}
-        return [self._input(one, places) for one in self.early]
+        return [self._input(one, self.source.input_places) for one in self.early]
 
     def tangents(self) -> list[Picker]:
-        places = {node: place for place, node in enumerate(tangent_nodes(self.module))}
-        return [self._input(one, places) for one in self.late]
+        return [self._input(one, self.source.tangent_places) for one in self.late]
 
     def output(self, result: Any, name: str | None) -> Picker:
         if name is None:
             return self._constant(result)
-        carrier = carrier_of(self.joint, name, self.symbols)
+        carrier = self.carriers[name]
         base = fx_nodes.value_of(example_node(self.joint, carrier))
         whole = self._restored(self.forward_places[carrier], base)
         if carrier == name:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -18,34 +20,42 @@ from .layouts import bytes_of, layout_of
 
 # oneDNN pads channels to whole vectors.
 _CHANNEL_BLOCK = 16
+_CONVOLUTIONS = ("convolution", "convolution_backward")
 
 
-def library_workspaces(joint: JointGraph, symbols: Mapping[str, int]) -> dict[str, int]:
-    """Estimates, by the call's name. The libraries do not say."""
-    sizes = {}
-    for name, node in joint.nodes.items():
-        op = fx_nodes.op_name(node) if node.op == "call_function" else ""
-        if op in ("convolution", "convolution_backward"):
-            sizes[name] = _convolution(node, symbols)
-        elif op.startswith(("_scaled_dot_product", "_flash_attention")) and "math" not in op:
-            sizes[name] = _attention(node, symbols)
-    return sizes
+def has_one(node: fx.Node) -> bool:
+    op = fx_nodes.op_name(node)
+    return op in _CONVOLUTIONS or (
+        op.startswith(("_scaled_dot_product", "_flash_attention")) and "math" not in op
+    )
 
 
-def layout_copies(joint: JointGraph, plan: Plan, symbols: Mapping[str, int]) -> dict[str, int]:
+def library_workspace(node: fx.Node, symbols: Mapping[str, int]) -> int:
+    """An estimate. The libraries do not say."""
+    return (_convolution if fx_nodes.op_name(node) in _CONVOLUTIONS else _attention)(node, symbols)
+
+
+class LayoutCopies:
     """The bytes of the operands that each call must have copied into other strides."""
-    copies = {}
-    for name, all_strides in plan._plan.operand_strides().items():
-        node, size = joint.nodes.get(name), 0
-        for operand, strides in zip(joint.operands.get(name, ()), all_strides, strict=False):
-            example = example_of(joint, operand)
-            wanted = strides_wanted(node, example, symbols) if node else None
-            if wanted and len(wanted) == len(strides):
-                shape = layout_of(example, symbols).shape
-                size += bytes_of(example, symbols) if needs_copy(shape, strides, wanted) else 0
-        if size:
-            copies[name] = size
-    return copies
+
+    def __init__(self, joint: JointGraph) -> None:
+        @functools.cache
+        def operands_of(call: str) -> list[tuple[Any, Callable[[Mapping[str, int]], list[int] | None]]]:
+            examples = [example_of(joint, operand) for operand in joint.operands.get(call, ())]
+            return [(one, strides_wanted(joint.nodes[call], one)) for one in examples]
+
+        self._operands_of = operands_of
+
+    def under(self, plan: Plan, symbols: Mapping[str, int]) -> dict[str, int]:
+        copies: Counter[str] = Counter()
+        for name, all_strides in plan._plan.operand_strides().items():
+            for (example, wants), strides in zip(self._operands_of(name), all_strides, strict=False):
+                wanted = wants(symbols)
+                if not wanted or wanted == strides or len(wanted) != len(strides):
+                    continue
+                if needs_copy(layout_of(example, symbols).shape, strides, wanted):
+                    copies[name] += bytes_of(example, symbols)
+        return copies
 
 
 def _attention(node: fx.Node, symbols: Mapping[str, int]) -> int:

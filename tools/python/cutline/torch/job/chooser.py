@@ -48,6 +48,7 @@ class Chooser:
     def __init__(self, device: torch.device, meter: Meter, recorder: Recorder, limit: int) -> None:
         self.limit, self._meter, self._recorder = limit, meter, recorder
         self.keeper, self.excesses = Keeper(device, meter, limit), Excesses(device, limit)
+        self._is_whole_card = device.type == "cuda" and limit >= meter.capacity
         # Whether the round comes near enough to the budget for the allocator's own habits to matter.
         self.is_tight = False
         self.allotment: Allotment | None = None
@@ -65,6 +66,11 @@ class Chooser:
         if self.is_tight:
             self._meter.settle()
         return self._meter.read()
+
+    def reached(self, before: Reading, now: Reading) -> int:
+        """As `Excesses.reached`. Changing sizes fill a roomy card's cache, which it frees when it must."""
+        is_cache = self._is_whole_card and not self.is_tight and now.peak_level <= self.limit
+        return 0 if is_cache else self.excesses.reached(before, now)
 
     def calls_to_spare(self) -> int:
         """How many more calls of a graph need no ledger, if its whole round is a trifle beside the room."""

@@ -16,7 +16,7 @@ from cutline.errors import UserError
 from cutline.torch import progress
 
 from . import chart, refusals, statement
-from .budget import Budget
+from .budget import MIB, Budget
 from .chooser import Allotment, Chooser, NothingFits, may_risk
 from .keeper import MakeRoom
 from .meters import Meter, Reading, meter_of
@@ -126,8 +126,16 @@ class Ledger:
             if guard:
                 self.meter.release()
             self._last = self.meter.read(), f"a pass of {graph.name}"
-            if reached := chooser.excesses.reached(before, self._last[0]):
+            if reached := chooser.reached(before, self._last[0]):
                 chooser.excesses.warn(reached, f"in {self._last[1]}", "Cutline")
+
+    def eager_guard(self) -> MakeRoom | None:
+        """For work that no plan covers, on top of which would come what the allocator holds unused."""
+        chooser, meter = self._chooser, self.meter
+        if meter.is_stated and chooser.is_tight and self.device.type == "cpu":
+            # That would also be read as what the work needs.
+            return lambda size: meter.release() if size >= MIB else None
+        return chooser.keeper.guard(meter.read(), chooser.limit) if meter.is_stated else None
 
     def __str__(self) -> str:
         with self._lock:
@@ -194,7 +202,7 @@ class Ledger:
                 now = chooser.read()
                 self._last = now, f"the {name} pass of {graph.name}"
                 self._recorder.end_pass(now)
-                if reached := chooser.excesses.reached(before, now):
+                if reached := chooser.reached(before, now):
                     chooser.excesses.note(reached, was_leanest := chooser.is_leanest())
                     if not was_leanest:
                         where = f"in {self._last[1]}. Its plans will be leaner from now on"
@@ -203,7 +211,7 @@ class Ledger:
     def _close_gap(self, next_pass: str, is_models: bool = True) -> None:
         chooser, now = self._chooser, self.meter.read()
         self._recorder.close_gap(now)
-        reached = chooser.excesses.reached(self._last[0], now) if self._last else 0
+        reached = chooser.reached(self._last[0], now) if self._last else 0
         # Once its graphs are gone, the job is over.
         if reached and self._last and (not self._recorder.round or self._recorder.round.is_whole()):
             if is_models and self._recorder.is_waiting():
