@@ -105,13 +105,14 @@ def test_batched_tangents_give_each_examples_gradient(run, request):
             mapped(tangents)
 
 
-def test_double_backward_is_refused(run):
+def test_double_backward(run):
     x, w = leaf(4, 6), leaf(6, 5)
-    with torch._functorch.config.patch(donated_buffer=False):
-        (gradient,) = torch.autograd.grad(run(x, w).sum(), x, create_graph=True)
-    assert_close([gradient], torch.autograd.grad(layer(x, w).sum(), x))
-    with pytest.raises(RuntimeError, match="double backward"):
-        (gradient.sum() + x.sum()).backward()
+
+    def penalised(function):
+        (gradient,) = torch.autograd.grad(function(x, w).sum(), x, create_graph=True)
+        return [gradient, *torch.autograd.grad(gradient.square().sum() + x.sum(), (x, w))]
+
+    assert_close(penalised(run), penalised(layer))
 
 
 def test_a_second_backward_needs_the_graph_retained(run):

@@ -138,9 +138,9 @@ def test_numbers_that_depend_on_data_and_branches():
     check(function, leaf(8), torch.tensor(3))
 
 
-def test_sizes_that_depend_on_data_are_left_to_pytorch():
+def test_a_graph_whose_sizes_all_depend_on_data_is_left_to_pytorch():
     with pytest.warns(UserWarning, match="has a size that depends on data"):
-        check(lambda x: x[x > 0].sin().sum(), leaf(16))
+        check(lambda x, mask: x[mask].sin().sum(), leaf(16), torch.rand(16) > 0.5)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])

@@ -64,13 +64,15 @@ def test_an_unused_output_adds_nothing(used, dynamic):
 
 
 def test_an_unused_output_adds_nothing_where_pytorchs_kernels_run_the_graph():
-    def function(x, w, other):
-        kept = x[x[:, 0] > 0] @ w
+    def function(x, w, other, mask):
+        kept = x[mask] @ w
         return kept.tanh(), (kept * 0).sqrt() * other
 
     def scenario(wrap):
         leaves = leaf(9, 4), leaf(4, 3), leaf(3)
-        return torch.autograd.grad(wrap(function)(*leaves)[0].sum(), leaves, allow_unused=True)
+        return torch.autograd.grad(
+            wrap(function)(*leaves, torch.rand(9) > 0.5)[0].sum(), leaves, allow_unused=True
+        )
 
     with pytest.warns(match="Cutline leaves"):
         like_eager(scenario)
@@ -115,10 +117,12 @@ def test_forward_mode_is_refused():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_second_derivative_is_refused_even_if_no_input_is_saved(dynamic):
-    fast = compiled(lambda x, w: (x @ w).exp().sum(), dynamic=dynamic)
-    with pytest.raises(RuntimeError, match="double backward"):
-        torch.autograd.functional.hessian(lambda x: fast(x, torch.eye(2)), torch.ones(2, 2))
+def test_a_second_derivative_where_no_input_is_saved(dynamic):
+    def hessian(function):
+        return [torch.autograd.functional.hessian(lambda x: function(x * 2, torch.eye(2)), torch.ones(2, 2))]
+
+    function = lambda x, w: (x @ w).exp().sum()  # noqa: E731
+    assert_close(hessian(compiled(function, dynamic=dynamic)), hessian(function))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -407,14 +411,11 @@ def test_a_tangent_that_has_a_tangent_is_refused():
         torch.autograd.grad(y, x, forward_ad.make_dual(torch.ones(5), torch.ones(5)))
 
 
-def test_a_second_derivative_is_refused_where_pytorchs_kernels_run_the_graph():
-    fast = compiled(lambda x: (x.as_strided((2,), (1,), 0) * 2).exp().sum())
-    with (
-        torch._functorch.config.patch(donated_buffer=False),
-        pytest.warns(match="Cutline leaves"),
-        pytest.raises(RuntimeError, match="double backward"),
-    ):
-        torch.autograd.functional.hessian(fast, torch.ones(2))
+def test_a_second_derivative_where_pytorchs_kernels_run_the_graph():
+    function = lambda x: (x.as_strided((2,), (1,), 0) * 2).exp().sum()  # noqa: E731
+    with torch._functorch.config.patch(donated_buffer=False), pytest.warns(match="Cutline leaves"):
+        ours = torch.autograd.functional.hessian(compiled(function), torch.ones(2))
+    assert_close([ours], [torch.autograd.functional.hessian(function, torch.ones(2))])
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")

@@ -7,6 +7,7 @@ native call that runs a whole pass.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, progress
+from cutline.torch import _private, fx_nodes, progress
 
 from . import (
     aliasing,
@@ -24,13 +25,17 @@ from . import (
     deferred,
     einsum,
     fallback,
+    overwrites,
+    regions,
     stubs,
     tangents,
 )
 from .decompositions import decompositions
 from .derivatives import refusing_forward_mode
 from .direct import direct_call
-from .limits import find_obstacle, find_obstacle_before_tracing
+from .limits import device_of, find_obstacle, find_obstacle_before_tracing
+from .rerun import Original
+from .second_order import twice_differentiable
 from .settings import Settings
 from .source import Source
 from .step import CompiledStep
@@ -45,6 +50,14 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The back end that PyTorch finds under the name "cutline"."""
     settings = Settings.from_options(options or {}, mode)
+    if parts := regions.split_by_data_dependence(module):
+        return regions.compiled(parts, example_inputs, functools.partial(_compile_whole, settings))
+    return _compile_whole(settings, module, example_inputs)
+
+
+def _compile_whole(
+    settings: Settings, module: fx.GraphModule, example_inputs: Sequence[Any]
+) -> Callable[..., Any]:
     compiler = Compiler(settings, find_obstacle_before_tracing(module), example_inputs, module)
     einsum.keep_whole(module)
     attention.choose_kernels(module)
@@ -56,6 +69,8 @@ def compile_graph(
             **compiler.stages(),
         )
     step = compiler.direct or wrapped
+    if compiler.original and compiler.original.device:
+        step = twice_differentiable(step, compiler.original, example_inputs, bool(compiler.direct))
     if compiler.may_defer:
         step = deferred.delivering(step)
     if _private.is_split_for_ddp():
@@ -82,6 +97,7 @@ class Compiler:
         # What may be called in place of AOTAutograd's result.
         self.direct: Callable[..., Any] | None = None
         self.updated: set[int] = set()
+        self.original = Original(traced) if traced else None
         # Whether its result may give stand-ins for deferred outputs.
         self.may_defer = False
         results = _private.tree_leaves(traced.graph.output_node().args) if traced else []
@@ -90,6 +106,7 @@ class Compiler:
         # AOTAutograd keeps the compiler, which must not keep the user's tensors.
         self._input_types = [type(one) for one in inputs]
         self._weights = {position for position, one in enumerate(inputs) if _is_weight(one)}
+        self._parameters = {i for i, one in enumerate(inputs) if isinstance(one, torch.nn.Parameter)}
         self._trained: tuple[fx.GraphModule, CompiledStep] | None = None
         self._may_lack_tangents = False
 
@@ -108,6 +125,13 @@ class Compiler:
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         self.updated = aliasing.updated_arguments(module)
         tangents.trace_constant_gradients(module)
+        # A part of Dynamo's graph has lost its marks.
+        parameters = set(more.get("static_lifetime_input_indices") or ()) or {
+            place
+            for place, node in enumerate(fx_nodes.forward_inputs(module))
+            if _private.position_of_argument(node) in self._parameters
+        }
+        self._describe_original(module, parameters)
         if not self._can_compile(module):
             self._may_lack_tangents = tangents.may_be_absent(module)
             halves = self.settings.partition_only(
@@ -117,7 +141,6 @@ class Compiler:
                 fallback.link_halves(*halves, num_fwd_outputs)
             return halves
         collectives.put_off_waits(module)
-        parameters = set(more.get("static_lifetime_input_indices") or ())
         step = CompiledStep(self._source(module, num_fwd_outputs, parameters), self.settings)
         self._trained = module, step
         return stubs.make(module, num_fwd_outputs, step)
@@ -128,7 +151,13 @@ class Compiler:
         if not self._trained:
             return fallback.forward_of(module, self._may_lack_tangents)
         joint, step = self._trained
-        if not step.needs_wrappers and (plain := _private.PlainStep.being_compiled(joint, self._input_types)):
+        # Autograd does not see a function that is applied under `no_grad`.
+        has_grad = not self.original or self.original.has_grad
+        if (
+            has_grad
+            and not step.needs_wrappers
+            and (plain := _private.PlainStep.being_compiled(joint, self._input_types))
+        ):
             self.direct = direct_call(step, plain, self._input_types)
         return stubs.callable_of(module)
 
@@ -149,6 +178,14 @@ class Compiler:
             self._source(module, len(_private.joint_outputs(module.graph)), ()), self.settings
         )
         return _private.boxed(lambda args: step.infer(args))
+
+    def _describe_original(self, joint: fx.GraphModule, parameters: Collection[int]) -> None:
+        if original := self.original:
+            original.device, original.updated = device_of(joint), self.updated
+            original.draws = any(map(fx_nodes.draws_from_generator, joint.graph.nodes))
+            saved = overwrites.saved_by_eager(joint)
+            volatile = overwrites.volatile_inputs(joint, saved, self._weights, parameters)
+            original.volatile = {*map(_private.position_of_argument, volatile)} - {None}  # type: ignore[assignment]
 
     def _source(self, module: fx.GraphModule, num_fwd_outputs: int, parameters: Collection[int]) -> Source:
         source = Source(module, num_fwd_outputs, parameters, self._weights, self.name, self._result_names)
