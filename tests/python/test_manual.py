@@ -21,10 +21,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(languages):
+    """tests/trainers runs the trainers' examples."""
     for page in PAGES:
-        for text in re.findall(
-            rf"^```(?:{languages})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
-        ):
+        whole = page.read_text().partition("### Trainer\n")[0]
+        for text in re.findall(rf"^```(?:{languages})\n(.*?)^```", whole, re.MULTILINE | re.DOTALL):
             yield page.stem, text
 
 

@@ -113,10 +113,11 @@ class _OuterForward(_Forward):
         if _call.compiles is not None:
             return self._run(args, kwargs)
         # Decoding meets a new size at every token, and has no loss to run in chunks.
-        compiles = (torch.is_grad_enabled() and self._module.training) or kwargs.get("labels") is not None
+        wants_cache = kwargs.get("use_cache") or kwargs.get("past_key_values") is not None
+        trains = self._module.training and (torch.is_grad_enabled() or not wants_cache)
+        compiles = trains or kwargs.get("labels") is not None
         # A cache would tell the blocks apart, and hold memory that a loss has no use for.
-        wants_cache = kwargs.get("use_cache") is not None or kwargs.get("past_key_values") is not None
-        if compiles and not wants_cache and self._takes_use_cache:
+        if compiles and not wants_cache and kwargs.get("use_cache") is None and self._takes_use_cache:
             kwargs["use_cache"] = False
         _call.compiles = compiles
         try:
