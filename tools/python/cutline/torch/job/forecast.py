@@ -9,6 +9,10 @@ from collections.abc import Hashable, Sequence
 from .rounds import Graph, Round
 from .timeline import Needs
 
+# A smaller call may need more: an output under 1.5 times what deferring would keep is made whole, and so is
+# what its reader makes of it.
+_UNDEFERRED = 3
+
 
 class Forecast:
     def __init__(self, past: Round, taken: Sequence[Needs], graph: Graph, outside: int) -> None:
@@ -53,4 +57,9 @@ class Forecast:
         return self.base + self.timeline.top(choices, self.growth)
 
     def _sized(self, graph: Graph, needs: Needs) -> Needs:
-        return needs if graph is self._graph or self.growth == 1 else needs.scaled(self.growth)
+        if graph is self._graph or self.is_same_size:
+            return needs
+        if self.growth > 1:
+            return needs.scaled(self.growth)
+        undeferred = min(graph.fastest.forward, _UNDEFERRED * needs.outputs)
+        return needs._replace(forward=max(needs.forward, undeferred))
