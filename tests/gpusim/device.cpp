@@ -12,11 +12,11 @@ std::string setting(const char* name) {
   return value ? value : "";
 }
 
-uint64_t memory_bytes(uint64_t usual) {
-  const std::string given = setting("DRY_CARD_MIB");
-  if (given.empty()) return is_dry() ? uint64_t{80} << 30 : usual;
+uint64_t bytes_in_setting(const char* name, uint64_t usual) {
+  const std::string given = setting(name);
+  if (given.empty()) return usual;
   if (given.size() > 6 || given.find_first_not_of("0123456789") != std::string::npos)
-    fail(CUDA_ERROR_NO_DEVICE, "DRY_CARD_MIB is '{}', not a whole number below a million", given);
+    fail(CUDA_ERROR_NO_DEVICE, "{} is '{}', not a whole number below a million", name, given);
   return std::stoull(given) << 20;
 }
 
@@ -26,6 +26,8 @@ bool is_dry() {
   static const bool dry = !setting("CUTLINE_GPUSIM_DRY").empty();
   return dry;
 }
+
+uint64_t pinned_limit() { return bytes_in_setting("CUTLINE_GPUSIM_PINNED_MIB", UINT64_MAX); }
 
 Device device() {
   constexpr int kMiB = 1 << 20;
@@ -43,7 +45,7 @@ Device device() {
   if (name.empty()) name = "sm_" + (setting("DRY_CARD_SM").empty() ? "90" : setting("DRY_CARD_SM"));
   for (Device known : kDevices) {
     if (name != "sm_" + std::to_string(known.arch)) continue;
-    known.memory_bytes = memory_bytes(known.memory_bytes);
+    known.memory_bytes = bytes_in_setting("DRY_CARD_MIB", is_dry() ? 80 * kGiB : known.memory_bytes);
     return known;
   }
   fail(CUDA_ERROR_NO_DEVICE,

@@ -33,6 +33,9 @@ struct Device {
 // Whether the card only counts: no kernel runs, and reading its memory gives zeros.
 bool is_dry();
 
+// The most bytes of the host's memory that may be pinned at once.
+uint64_t pinned_limit();
+
 // Reads the environment each time, so that one test program can try several cards.
 Device device();
 

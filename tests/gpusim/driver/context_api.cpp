@@ -136,6 +136,7 @@ CUresult cuInit(unsigned flags) {
   return enter(__func__, Needs::Nothing, [&](Driver& state) {
     if (flags != 0) fail(CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
     device();
+    pinned_limit();
     state.initialised = true;
   });
 }

@@ -34,6 +34,11 @@ Region& GlobalMemory::reserve(uint64_t bytes) {
 }
 
 Region& GlobalMemory::pin(uint64_t bytes) {
+  const uint64_t limit = pinned_limit(), held = pinned_bytes();
+  if (held > limit || bytes > limit - held) {
+    fail(CUDA_ERROR_OUT_OF_MEMORY, "out of pinned memory: {} bytes wanted with {} of {} in use", bytes, held,
+         limit);
+  }
   auto region = std::make_unique<Region>(bytes);
   const uint64_t base = region->base();
   return *pinned_.emplace(base, std::move(region)).first->second;

@@ -105,6 +105,23 @@ TEST_CASE("huge allocations work, up to the device's memory") {
   CHECK(cuMemAlloc(&second, kBytes) == CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+TEST_CASE("pinning past the limit fails, and the context stays usable") {
+  const Gpu gpu;
+  const ScopedVariable limit("CUTLINE_GPUSIM_PINNED_MIB", "3");
+  void *first = nullptr, *second = nullptr;
+  REQUIRE(cuMemHostAlloc(&first, 2 << 20, CU_MEMHOSTALLOC_PORTABLE) == CUDA_SUCCESS);
+  CHECK_THAT(dry_card_counts(), mentions(R"("pinned_bytes": 2097152)"));
+  CHECK(cuMemHostAlloc(&second, 2 << 20, 0) == CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK_THAT(gpusim_last_fault(), mentions("out of pinned memory"));
+  REQUIRE(cuMemFreeHost(first) == CUDA_SUCCESS);
+  REQUIRE(cuMemHostAlloc(&second, 3 << 20, 0) == CUDA_SUCCESS);
+  CHECK(cuMemFreeHost(second) == CUDA_SUCCESS);
+
+  const ScopedVariable mistyped("CUTLINE_GPUSIM_PINNED_MIB", "3G");
+  CHECK(cuInit(0) == CUDA_ERROR_NO_DEVICE);
+  CHECK_THAT(gpusim_last_fault(), mentions("CUTLINE_GPUSIM_PINNED_MIB is '3G'"));
+}
+
 TEST_CASE("an allocation counts as live until it is freed") {
   const int64_t before = gpusim_live_allocations();
   {
