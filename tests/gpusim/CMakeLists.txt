@@ -30,7 +30,7 @@ set(gpusim_undeclared_cublas cublasSetEnvironmentMode)
 set(cuda_refusal 801)
 set(cublas_refusal 15)
 
-cutline_sources(driver_sources driver engine instructions memory ptx)
+cutline_sources(driver_sources driver engine instructions memory ptx streams)
 gpusim_add_library(gpusim_cuda cuda 1 cuda.h ${cuda_refusal} device.cpp ${driver_sources})
 
 cutline_sources(runtime_sources cudart)

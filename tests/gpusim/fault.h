@@ -14,8 +14,13 @@ class Fault : public std::runtime_error {
   Fault(CUresult status, const std::string& message) : std::runtime_error(message), status_(status) {}
   CUresult status() const { return status_; }
 
+  // The entry point that issued the work at fault. Null if it is the one that is running.
+  const char* culprit() const { return culprit_; }
+  void blame(const char* call) { culprit_ = call; }
+
  private:
   CUresult status_;
+  const char* culprit_ = nullptr;
 };
 
 template <typename... Args>

@@ -6,7 +6,7 @@
 extern "C" {
 
 // The message of the last call that failed in any of the libraries, or "". Valid until this thread asks
-// again.
+// again. It first runs all queued work, but does not count as a wait for it.
 const char* gpusim_last_fault();
 
 // Allocations that were never freed. Those that a destroyed context took with it still count.

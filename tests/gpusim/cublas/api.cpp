@@ -346,9 +346,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     ++state.counts["matmuls"];
     state.counts["matmul_flops"] +=
         static_cast<int64_t>(2 * problem.d.rows * problem.d.columns * depth_of(problem) * problem.d.batches);
-    state.submit(stream, [&state, matmul] {
+    const Work work = [&state, matmul] {
       run(matmul, state.memory);
       report_matmul(matmul.problem);
-    });
+    };
+    state.submit(stream, {work});
   });
 }

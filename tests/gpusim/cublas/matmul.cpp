@@ -39,12 +39,22 @@ struct Operand {
 
   uint64_t line_bytes() const { return layout.line_length() * layout.element_bytes(); }
 
+  uint64_t address_of(int batch, uint64_t line) const {
+    return base + (batch * static_cast<uint64_t>(layout.batch_stride) + line * layout.pitch) *
+                      layout.element_bytes();
+  }
+
+  void touch(Use use) const {
+    for (int batch = 0; batch < layout.batches; ++batch) {
+      for (uint64_t line = 0; line < layout.lines(); ++line)
+        memory.touch({use, address_of(batch, line), line_bytes()});
+    }
+  }
+
   template <typename Action>
   void for_each_line(int batch, Action action) const {
     for (uint64_t line = 0; line < layout.lines(); ++line) {
-      const uint64_t address =
-          base +
-          (batch * static_cast<uint64_t>(layout.batch_stride) + line * layout.pitch) * layout.element_bytes();
+      const uint64_t address = address_of(batch, line);
       action(memory.find(address, line_bytes(), name), address, line);
     }
   }
@@ -126,6 +136,15 @@ class Execution {
         d_{memory, "result D", matmul.problem.d, matmul.d},
         bias_{memory, "bias", bias_layout_, operation_.bias} {}
 
+  void touch_memory() const {
+    a_.touch(Use::Read);
+    b_.touch(Use::Read);
+    if (matmul_.beta != 0) c_.touch(Use::Read);
+    if (operation_.has_bias()) bias_.touch(Use::Read);
+    d_.touch(Use::Write);
+    memory_.touch({Use::Write, matmul_.workspace, matmul_.workspace_bytes});
+  }
+
   // Whatever is written is first marked unwritten. An operand that has then lost bytes overlaps it.
   void check_memory() const {
     require_operands("reads unwritten memory", true);
@@ -183,6 +202,7 @@ class Execution {
 
 void run(const Matmul& matmul, GlobalMemory& memory) {
   const Execution execution(matmul, memory);
+  execution.touch_memory();
   execution.check_memory();
   for (int batch = 0; batch < matmul.problem.d.batches; ++batch) {
     matmul.problem.d.type == CUDA_R_64F ? execution.compute<double>(batch) : execution.compute<float>(batch);

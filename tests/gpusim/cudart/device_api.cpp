@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 
 #include "cudart/runtime.h"
-#include "gpusim.h"
 
 using namespace gpusim;
 
@@ -75,9 +74,7 @@ const char* cudaGetErrorName(cudaError_t error) {
 }
 
 // The simulator's own account, which PyTorch then puts in its exception.
-const char* cudaGetErrorString(cudaError_t error) {
-  return error == cudaSuccess ? "no error" : gpusim_last_fault();
-}
+const char* cudaGetErrorString(cudaError_t error) { return error == cudaSuccess ? "no error" : last_fault(); }
 
 cudaError_t cudaDriverGetVersion(int* version) { return noted(cuDriverGetVersion(version)); }
 cudaError_t cudaRuntimeGetVersion(int* version) { return cudaDriverGetVersion(version); }

@@ -92,12 +92,14 @@ ElementType arithmetic_type(ElementType type) {
 Number decode(ElementType type, const void* bytes) { return row_of(type).decode(bytes); }
 
 std::optional<Number> load(const GlobalMemory& memory, ElementType type, uint64_t address) {
+  memory.touch({Use::Read, address, size_of(type)});
   const Region& region = memory.find(address, size_of(type), "read");
   if (region.find(address, size_of(type), /*written=*/false)) return std::nullopt;
   return decode(type, region.at(address));
 }
 
 void store(const GlobalMemory& memory, ElementType type, uint64_t address, std::optional<Number> number) {
+  memory.touch({Use::Write, address, size_of(type)});
   Region& region = memory.find(address, size_of(type), "write");
   if (number) row_of(type).encode(region.at(address), *number);
   region.mark(address, size_of(type), number.has_value());

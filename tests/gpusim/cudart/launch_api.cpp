@@ -39,9 +39,12 @@ thread_local std::vector<Configuration> configurations;
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 /*block*/, void** parameters,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
   return enter_runtime(__func__, [&](Driver& state) {
-    state.submit(stream, is_dry()
-                             ? nullptr
-                             : emulate_pytorch_kernel(name_of(kernel), grid.x, parameters, state.memory));
+    Task task;
+    if (!is_dry()) {
+      task.subject = name_of(kernel);
+      task.work = emulate_pytorch_kernel(task.subject, grid.x, parameters, state.memory);
+    }
+    state.submit(stream, std::move(task));
     ++state.counts["launches"];
   });
 }

@@ -9,7 +9,14 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
   return forward_to(cuMemAlloc, reinterpret_cast<CUdeviceptr*>(address), bytes);
 }
 
-cudaError_t cudaFree(void* address) { return forward_to(cuMemFree, address_of(address)); }
+// PyTorch frees its cache while copies are queued, and relies on this call to wait for them.
+cudaError_t cudaFree(void* address) {
+  const cudaError_t status = enter_runtime(__func__, [&](Driver& state) {
+    state.forbid_capture();
+    if (address) state.scheduler.wait_for_all();
+  });
+  return status == cudaSuccess ? forward_to(cuMemFree, address_of(address)) : status;
+}
 
 cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned flags) {
   return forward_to(cuMemHostAlloc, address, bytes, flags);

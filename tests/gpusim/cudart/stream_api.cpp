@@ -18,6 +18,9 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) { return forward_to(cuStreamQue
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   return forward_to(cuStreamWaitEvent, stream, event, flags);
 }
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
+  return forward_to(cuLaunchHostFunc, stream, function, data);
+}
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return forward_to(cuEventCreate, event, flags);

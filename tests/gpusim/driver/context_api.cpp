@@ -244,6 +244,7 @@ CUresult cuCtxGetDevice(CUdevice* number) {
 CUresult cuCtxSynchronize() {
   return enter(__func__, Needs::Context, [](Driver& state) {
     state.forbid_capture();
-    state.wait();
+    state.count_wait();
+    state.scheduler.wait_for_all();
   });
 }

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <deque>
+#include <exception>
 #include <utility>
 
 #include "gpusim.h"
@@ -51,6 +52,14 @@ CUstreamCaptureMode& thread_capture_mode() {
 }
 
 void Driver::destroy_context() {
+  std::exception_ptr failure;
+  try {
+    scheduler.run_all();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  scheduler.reset();
+  default_stream = {};
   abandoned_allocations += allocations.size();
   allocations.clear();
   functions.clear();
@@ -64,25 +73,20 @@ void Driver::destroy_context() {
   memory.free_all();
   scratch = {};
   capturing_streams = 0;
-  sticky_status = CUDA_SUCCESS;
+  if (failure) std::rethrow_exception(failure);
 }
 
 Stream& Driver::stream(CUstream handle) {
-  static Stream default_stream;
   return !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD ? default_stream
                                                                                  : streams[handle];
 }
 
-void Driver::submit(CUstream handle, Work work, Work when_dry) {
-  const Stream& target = stream(handle);
-  if (is_dry()) work = when_dry ? std::move(when_dry) : [] {};
-  if (target.is_capturing()) return graphs[target.capture->graph].push_back(std::move(work));
-  try {
-    work();
-  } catch (const Fault& fault) {
-    sticky_status = fault.status();
-    throw;
-  }
+void Driver::submit(CUstream handle, Task task, Work when_dry) {
+  Stream& target = stream(handle);
+  if (is_dry()) task.work = when_dry ? std::move(when_dry) : [] {};
+  if (target.is_capturing()) return graphs[target.capture->graph].push_back(std::move(task));
+  if (is_dry()) return task.work();
+  scheduler.issue(target.timeline, call, std::move(task));
 }
 
 void Driver::forbid_capture() const {
@@ -95,23 +99,29 @@ CUresult enter(const char* name, Needs needs, const std::function<void(Driver&)>
   const std::lock_guard lock(state.mutex);
   try {
     check_ready(state, needs);
-    if (needs == Needs::Context && state.sticky_status != CUDA_SUCCESS) return state.sticky_status;
+    if (needs == Needs::Context && state.scheduler.status() != CUDA_SUCCESS) return state.scheduler.status();
+    state.call = name;
     body(state);
     return CUDA_SUCCESS;
   } catch (const Fault& fault) {
-    return report(state, name, fault.status(), fault.what());
+    return report(state, fault.culprit() ? fault.culprit() : name, fault.status(), fault.what());
   } catch (const std::bad_alloc&) {
     return report(state, name, CUDA_ERROR_OUT_OF_MEMORY, "the host is out of memory");
   }
 }
 
+const char* last_fault() {
+  thread_local std::string message;
+  const std::lock_guard lock(driver().mutex);
+  message = driver().last_fault;
+  return message.c_str();
+}
+
 }  // namespace gpusim
 
 const char* gpusim_last_fault() {
-  thread_local std::string message;
-  const std::lock_guard lock(gpusim::driver().mutex);
-  message = gpusim::driver().last_fault;
-  return message.c_str();
+  gpusim::enter(__func__, gpusim::Needs::Nothing, [](gpusim::Driver& state) { state.scheduler.run_all(); });
+  return gpusim::last_fault();
 }
 
 int64_t gpusim_live_allocations() {

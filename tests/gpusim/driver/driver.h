@@ -1,4 +1,4 @@
-// The state behind the driver API: one device and its primary context. Work runs as soon as it is issued.
+// The state behind the driver API: one device and its primary context.
 #pragma once
 
 #include <bit>
@@ -17,6 +17,7 @@
 #include "fault.h"
 #include "memory/global_memory.h"
 #include "ptx/module.h"
+#include "streams/scheduler.h"
 
 namespace gpusim {
 
@@ -57,8 +58,7 @@ class Handles {
   std::unordered_map<uintptr_t, std::unique_ptr<Object>> objects_;
 };
 
-using Work = std::function<void()>;
-using Graph = std::vector<Work>;
+using Graph = std::vector<Task>;
 
 // Several streams may record into one, and its work then runs in the order in which it was issued.
 struct Capture {
@@ -74,11 +74,15 @@ struct Stream {
 
   std::shared_ptr<Capture> capture;
   int priority = 0;
+  Timeline timeline;
 };
 
 struct Event {
   bool timed = true;
-  std::optional<std::chrono::steady_clock::time_point> recorded;
+  // What a wait for it follows. None until it is recorded.
+  std::optional<Clock> recorded;
+  // Set when the stream gets there.
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
   // That of the stream in which it was last recorded.
   std::shared_ptr<Capture> capture;
 };
@@ -97,13 +101,15 @@ struct Driver {
   std::mutex mutex;
   bool initialised = false;
   int context_references = 0;
-  // Set by a fault on the device. Every call fails with it until the context is destroyed.
-  CUresult sticky_status = CUDA_SUCCESS;
+  // The entry point that is running.
+  const char* call = "";
   std::string last_fault;
   // Told of each fault.
   std::map<CUlogsCallbackHandle, std::pair<CUlogsCallback, void*>> log_readers;
 
   GlobalMemory memory;
+  // After a fault on the device, every call fails with its status until the context is destroyed.
+  Scheduler scheduler{memory};
   Scratch scratch;
   // Those made by cuMemAlloc.
   std::unordered_set<CUdeviceptr> allocations;
@@ -111,6 +117,7 @@ struct Driver {
   int64_t abandoned_allocations = 0;
   Handles<Module> modules{"module"};
   std::unordered_set<const Kernel*> functions;
+  Stream default_stream;
   Handles<Stream> streams{"stream"};
   Handles<MemoryPool> pools{"memory pool"};
   Handles<Event> events{"event"};
@@ -125,16 +132,17 @@ struct Driver {
 
   CUcontext context() { return reinterpret_cast<CUcontext>(this); }
   int64_t live_allocations() const { return allocations.size() + abandoned_allocations; }
+  // Runs what is queued first. A fault in that does not save the context.
   void destroy_context();
 
   // The default streams are one more Stream.
   Stream& stream(CUstream handle);
-  // Runs the work, or records it if the stream is capturing. A fault in it becomes sticky. A dry card does
-  // only `when_dry`. Work counts when it is issued or recorded, and not again when a graph replays it.
-  void submit(CUstream handle, Work work, Work when_dry = nullptr);
+  // Queues the task, or records it if the stream is capturing. A dry card does only `when_dry`, and at
+  // once. Work counts when it is issued or recorded, and not again when a graph replays it.
+  void submit(CUstream handle, Task task, Work when_dry = nullptr);
   // Unless the thread's capture mode is relaxed.
   void forbid_capture() const;
-  void wait() { ++counts["waits"]; }
+  void count_wait() { ++counts["waits"]; }
 };
 
 Driver& driver();
@@ -147,6 +155,9 @@ enum class Needs : uint8_t { Nothing, Initialisation, Context };
 
 // Runs the body of an entry point under the lock. A Fault is printed and becomes the status.
 CUresult enter(const char* name, Needs needs, const std::function<void(Driver&)>& body);
+
+// As gpusim_last_fault(), but it runs no work.
+const char* last_fault();
 
 template <typename T>
 T& out(T* pointer) {

@@ -15,19 +15,38 @@ void allocate(Driver& state, CUdeviceptr* address, size_t bytes) {
   state.allocations.insert(*address);
 }
 
-void release(Driver& state, CUdeviceptr address) {
+void allocate_in_stream(Driver& state, CUdeviceptr* address, size_t bytes, CUstream handle) {
+  const Stream& stream = state.stream(handle);
+  allocate(state, address, bytes);
+  if (!stream.is_capturing())
+    state.submit(handle, {.work = [] {}, .footprint = Footprint{{Use::Allocate, *address, bytes}}});
+}
+
+// Null for the address 0.
+Region* allocation_to_free(const Driver& state, CUdeviceptr address) {
   state.forbid_capture();
-  if (address == 0) return;
-  if (!state.allocations.erase(address))
+  if (address == 0) return nullptr;
+  if (!state.allocations.contains(address))
     fail(CUDA_ERROR_INVALID_VALUE, "{:#x} is not the start of a live allocation", address);
-  state.memory.free(state.memory.find(address, 0, "free"));
+  return state.memory.device_region_at(address);
 }
 
 // The driver checks a copy's range before it starts, so a bad one leaves the context usable.
 void check_range(const Driver& state, CUdeviceptr address, size_t bytes, const char* action) try {
-  state.memory.find(address, bytes, action);
+  if (state.memory.find(address, bytes, action).is_retired())
+    fail(CUDA_ERROR_INVALID_VALUE, "use after free: {} of {} bytes at {:#x}", action, bytes, address);
 } catch (const Fault& fault) {
   throw Fault(CUDA_ERROR_INVALID_VALUE, fault.what());
+}
+
+// Fails if the range only starts in pinned memory.
+bool check_pinned(const Driver& state, const void* start, size_t bytes, const char* action) {
+  const auto address = std::bit_cast<uint64_t>(start);
+  const Region* region = state.memory.pinned_at(address);
+  if (region && !region->holds(address, bytes))
+    fail(CUDA_ERROR_INVALID_VALUE, "out-of-bounds {} of {} bytes at {}", action, bytes,
+         region->describe(address));
+  return region != nullptr;
 }
 
 // Calls `action(offset, bytes, written)` for each run of written or unwritten bytes in a range.
@@ -42,53 +61,90 @@ void for_each_run(const Region& region, uint64_t start, uint64_t bytes, Action a
   }
 }
 
+void write_to_device(const Driver& state, CUdeviceptr to, const std::byte* from, size_t bytes) {
+  Region& region = state.memory.find(to, bytes, "write");
+  std::memcpy(region.at(to), from, bytes);
+  region.mark(to, bytes, true);
+}
+
 void copy_to_device(Driver& state, CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   if (bytes == 0) return;
   check_range(state, to, bytes, "write");
+  const std::byte* source = &out(static_cast<const std::byte*>(from));
+  const bool is_pinned = check_pinned(state, from, bytes, "read");
   state.counts["bytes_to_device"] += static_cast<int64_t>(bytes);
-  state.submit(stream, [=, &state, from = &out(static_cast<const std::byte*>(from))] {
-    Region& region = state.memory.find(to, bytes, "write");
-    std::memcpy(region.at(to), from, bytes);
-    region.mark(to, bytes, true);
-  });
+  Task task{.work = [=, &state] { write_to_device(state, to, source, bytes); },
+            .footprint = Footprint{{Use::Write, to, bytes},
+                                   {Use::Read, std::bit_cast<uint64_t>(from), is_pinned ? bytes : 0}},
+            .is_async_copy = true};
+  if (is_pinned || is_dry()) return state.submit(stream, std::move(task));
+  // The caller may reuse pageable memory as soon as the call, or the launch of its graph, returns.
+  if (state.stream(stream).is_capturing()) {
+    task.runs_at_once = true;
+  } else {
+    task.work = [=, &state, staged = std::vector(source, source + bytes)] {
+      write_to_device(state, to, staged.data(), bytes);
+    };
+  }
+  state.submit(stream, std::move(task));
 }
 
 // A padded tensor has gaps that nobody writes. They arrive as 0xff, which is a NaN in every float type.
 void copy_to_host(Driver& state, void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   if (bytes == 0) return;
   check_range(state, from, bytes, "read");
+  std::byte* target = &out(static_cast<std::byte*>(to));
+  const bool is_pinned = check_pinned(state, to, bytes, "write");
   state.counts["bytes_to_host"] += static_cast<int64_t>(bytes);
+  const Work copy = [=, &state] {
+    const Region& region = state.memory.find(from, bytes, "read");
+    // A buffer goes to pinned memory in pieces, and one of them may be all padding.
+    if (!is_pinned && !region.find(from, bytes, true))
+      fail(CUDA_ERROR_LAUNCH_FAILED, "read of unwritten memory at {}", region.describe(from));
+    std::memcpy(target, region.at(from), bytes);
+    for_each_run(region, from, bytes, [&](uint64_t offset, uint64_t length, bool written) {
+      if (!written) std::memset(target + offset, 0xff, length);
+    });
+  };
   // A dry card leaves the pages of a large copy untouched, so that they take no memory.
   const Work give_zeros = [=] { std::memset(to, 0, bytes <= 1 << 20 ? bytes : 0); };
-  state.submit(
-      stream,
-      [=, &state, to = &out(static_cast<std::byte*>(to))] {
-        const Region& region = state.memory.find(from, bytes, "read");
-        if (!region.find(from, bytes, true))
-          fail(CUDA_ERROR_LAUNCH_FAILED, "read of unwritten memory at {}", region.describe(from));
-        std::memcpy(to, region.at(from), bytes);
-        for_each_run(region, from, bytes, [&](uint64_t offset, uint64_t length, bool written) {
-          if (!written) std::memset(to + offset, 0xff, length);
-        });
-      },
-      give_zeros);
+  const Footprint footprint{{Use::Read, from, bytes},
+                            {Use::Write, std::bit_cast<uint64_t>(to), is_pinned ? bytes : 0}};
+  // A graph cannot make the host wait, but must not write to pageable memory that may be gone.
+  const bool is_captured = state.stream(stream).is_capturing();
+  state.submit(stream,
+               {.work = copy,
+                .footprint = footprint,
+                .is_async_copy = true,
+                .runs_at_once = !is_pinned && is_captured},
+               give_zeros);
+  if (!is_pinned && !is_captured) state.scheduler.wait_for(state.stream(stream).timeline);
 }
 
-void copy_on_device(Driver& state, CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+void finish_synchronous_copy(Driver& state) {
+  state.count_wait();
+  state.scheduler.wait_for(state.default_stream.timeline);
+}
+
+void copy_on_device(Driver& state, CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream,
+                    bool is_async) {
   if (bytes == 0) return;
   check_range(state, from, bytes, "read");
   check_range(state, to, bytes, "write");
   if (std::max(to, from) - std::min(to, from) < bytes)
     fail(CUDA_ERROR_INVALID_VALUE, "the two ranges overlap");
   ++state.counts["launches"];
-  state.submit(stream, [=, &state] {
+  const Work copy = [=, &state] {
     const Region& source = state.memory.find(from, bytes, "read");
     Region& target = state.memory.find(to, bytes, "write");
     for_each_run(source, from, bytes, [&](uint64_t offset, uint64_t length, bool written) {
       if (written) std::memcpy(target.at(to + offset), source.at(from + offset), length);
       target.mark(to + offset, length, written);
     });
-  });
+  };
+  state.submit(stream, {.work = copy,
+                        .footprint = Footprint{{Use::Read, from, bytes}, {Use::Write, to, bytes}},
+                        .is_async_copy = is_async});
 }
 
 template <typename T>
@@ -97,11 +153,12 @@ void fill(Driver& state, CUdeviceptr to, T value, size_t count, CUstream stream)
   if (to % sizeof(T) || count > SIZE_MAX / sizeof(T))
     fail(CUDA_ERROR_INVALID_VALUE, "the address is misaligned or the count too large");
   check_range(state, to, count * sizeof(T), "write");
-  state.submit(stream, [=, &state] {
+  const Work work = [=, &state] {
     Region& region = state.memory.find(to, count * sizeof(T), "write");
     std::fill_n(reinterpret_cast<T*>(region.at(to)), count, value);
     region.mark(to, count * sizeof(T), true);
-  });
+  };
+  state.submit(stream, {.work = work, .footprint = Footprint{{Use::Write, to, count * sizeof(T)}}});
 }
 
 }  // namespace
@@ -119,8 +176,12 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
-    release(state, address);
-    state.counts["frees"] += address != 0;
+    const Region* region = allocation_to_free(state, address);
+    if (!region) return;
+    state.scheduler.wait_to_free(state.call, address, region->size());
+    state.allocations.erase(address);
+    state.memory.free(*region);
+    ++state.counts["frees"];
   });
 }
 
@@ -132,8 +193,11 @@ CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
 }
 
 CUresult cuMemFreeHost(void* address) {
-  return enter(__func__, Needs::Context,
-               [&](Driver& state) { state.memory.unpin(std::bit_cast<uint64_t>(address)); });
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    const Region& region = state.memory.pinned_from(std::bit_cast<uint64_t>(address));
+    state.scheduler.wait_to_free(state.call, region.base(), region.size());
+    state.memory.unpin(region);
+  });
 }
 
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
@@ -145,10 +209,8 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
-  return enter(__func__, Needs::Context, [&](Driver& state) {
-    state.stream(stream);
-    allocate(state, address, bytes);
-  });
+  return enter(__func__, Needs::Context,
+               [&](Driver& state) { allocate_in_stream(state, address, bytes, stream); });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
@@ -177,22 +239,29 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CUstream stream) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
     state.pools[pool];
-    state.stream(stream);
-    allocate(state, address, bytes);
+    allocate_in_stream(state, address, bytes, stream);
   });
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
-    state.stream(stream);
-    release(state, address);
+    Timeline& timeline = state.stream(stream).timeline;
+    Region* region = allocation_to_free(state, address);
+    if (!region) return;
+    state.allocations.erase(address);
+    if (is_dry()) return state.memory.free(*region);
+    state.memory.retire(*region);
+    // Not by submit(), since a graph must not free it again at each replay.
+    state.scheduler.issue(timeline, state.call,
+                          {.work = [&state, region] { state.memory.free(*region); },
+                           .footprint = Footprint{{Use::Free, address, region->size()}}});
   });
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
     copy_to_device(state, to, from, bytes, nullptr);
-    state.wait();
+    finish_synchronous_copy(state);
   });
 }
 
@@ -204,7 +273,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
     copy_to_host(state, to, from, bytes, nullptr);
-    state.wait();
+    finish_synchronous_copy(state);
   });
 }
 
@@ -215,12 +284,12 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream st
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   return enter(__func__, Needs::Context,
-               [&](Driver& state) { copy_on_device(state, to, from, bytes, nullptr); });
+               [&](Driver& state) { copy_on_device(state, to, from, bytes, nullptr, /*is_async=*/false); });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return enter(__func__, Needs::Context,
-               [&](Driver& state) { copy_on_device(state, to, from, bytes, stream); });
+               [&](Driver& state) { copy_on_device(state, to, from, bytes, stream, /*is_async=*/true); });
 }
 
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) {

@@ -93,6 +93,16 @@ std::vector<std::byte> pack_parameters(const Kernel& kernel, void** values) {
   return packed;
 }
 
+// The host may poll what such a kernel writes, which the simulator cannot see it do.
+bool is_given_pinned_memory(const Driver& state, const Kernel& kernel, const Launch& launch) {
+  return std::ranges::any_of(kernel.parameters, [&](const auto& parameter) {
+    uint64_t address = 0;
+    if (parameter.bytes != sizeof address) return false;
+    std::memcpy(&address, &launch.parameters[parameter.offset], sizeof address);
+    return state.memory.pinned_at(address) != nullptr;
+  });
+}
+
 }  // namespace
 
 CUresult cuModuleLoad(CUmodule* module, const char* path) {
@@ -117,6 +127,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
 CUresult cuModuleUnload(CUmodule module) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
     if (state.unread_code.erase(module)) return;
+    state.scheduler.run_all();
     for (const Kernel& kernel : state.modules[module].kernels()) state.functions.erase(&kernel);
     state.modules.destroy(module);
   });
@@ -186,7 +197,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         CUstream stream, void** parameters, void** extra) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
     ++state.counts["launches"];
-    if (state.unread_code.contains(function)) return state.submit(stream, nullptr);
+    if (state.unread_code.contains(function)) return state.submit(stream, {});
     if (extra) fail(CUDA_ERROR_NOT_SUPPORTED, "the 'extra' argument is not simulated");
     const Kernel& kernel = kernel_of(state, function);
     const Launch launch{{grid_x, grid_y, grid_z},
@@ -195,12 +206,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         pack_parameters(kernel, parameters)};
     check_limits(kernel, launch);
     sample_launch(state, kernel, launch);
-    state.submit(stream, [&state, function, launch] {
+    Work work = [&state, function, launch] {
       // A graph may replay this after the module has gone.
       const Kernel& loaded = kernel_of(state, function);
       const bool reports = report_wanted();
       const Counters counters = run(loaded, launch, state.memory, state.scratch, reports);
       if (reports) report_launch(loaded, launch, counters);
-    });
+    };
+    state.submit(stream, {.work = std::move(work),
+                          .subject = kernel.name,
+                          .runs_at_once = is_given_pinned_memory(state, kernel, launch)});
   });
 }

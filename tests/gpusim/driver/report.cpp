@@ -18,8 +18,14 @@ bool append(const std::string& json) {
 }
 
 // This runs after the client's static destructors, which may still free memory.
-[[gnu::destructor]] void report_exit() {
-  if (!report_wanted() || !driver().initialised) return;
+[[gnu::destructor]] void finish_and_report_exit() {
+  if (!driver().initialised) return;
+  enter("exit", Needs::Nothing, [](Driver& state) {
+    // Their owners are gone.
+    state.log_readers.clear();
+    state.scheduler.run_all();
+  });
+  if (!report_wanted()) return;
   append(fmt::format(R"({{"event": "exit", "live_allocations": {}}})", driver().live_allocations()));
 }
 

@@ -9,29 +9,32 @@ void check_flags(uint64_t flags, uint64_t known) {
   if (flags & ~known) fail(CUDA_ERROR_INVALID_VALUE, "unknown flags {:#x}", flags & ~known);
 }
 
-void check_not_capturing(Driver& state, CUstream stream) {
-  if (state.stream(stream).is_capturing())
-    fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing");
+void create_stream(Driver& state, CUstream* stream, unsigned flags, int priority) {
+  check_flags(flags, CU_STREAM_NON_BLOCKING);
+  const auto kind = flags & CU_STREAM_NON_BLOCKING ? Timeline::Kind::NonBlocking : Timeline::Kind::Blocking;
+  state.streams.create(stream, Stream{.priority = priority, .timeline = state.scheduler.new_timeline(kind)});
 }
 
-void check_not_captured(const Event& event) {
+void wait_for_stream(Driver& state, CUstream handle) {
+  Stream& stream = state.stream(handle);
+  if (stream.is_capturing()) fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing");
+  state.scheduler.wait_for(stream.timeline);
+}
+
+void wait_for_event(Driver& state, const Event& event) {
   if (event.capture) fail(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capturing stream");
+  if (event.recorded) state.scheduler.wait_for(*event.recorded);
 }
 
 }  // namespace
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
-  return enter(__func__, Needs::Context, [&](Driver& state) {
-    check_flags(flags, CU_STREAM_NON_BLOCKING);
-    state.streams.create(stream);
-  });
+  return enter(__func__, Needs::Context, [&](Driver& state) { create_stream(state, stream, flags, 0); });
 }
 
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
-  return enter(__func__, Needs::Context, [&](Driver& state) {
-    check_flags(flags, CU_STREAM_NON_BLOCKING);
-    state.streams.create(stream, Stream{.priority = priority});
-  });
+  return enter(__func__, Needs::Context,
+               [&](Driver& state) { create_stream(state, stream, flags, priority); });
 }
 
 CUresult cuStreamGetPriority(CUstream stream, int* priority) {
@@ -39,6 +42,7 @@ CUresult cuStreamGetPriority(CUstream stream, int* priority) {
                [&](Driver& state) { out(priority) = state.stream(stream).priority; });
 }
 
+// Its queue lives on.
 CUresult cuStreamDestroy(CUstream stream) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
     const Stream& doomed = state.streams[stream];
@@ -49,13 +53,14 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
-    check_not_capturing(state, stream);
-    state.wait();
+    wait_for_stream(state, stream);
+    state.count_wait();
   });
 }
 
+// A query runs the work, so that a loop that polls it ends.
 CUresult cuStreamQuery(CUstream stream) {
-  return enter(__func__, Needs::Context, [&](Driver& state) { check_not_capturing(state, stream); });
+  return enter(__func__, Needs::Context, [&](Driver& state) { wait_for_stream(state, stream); });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
@@ -67,6 +72,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
       if (waiter.is_capturing() && awaited.recorded)
         fail(CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
              "a capturing stream cannot wait for work outside its capture");
+      if (awaited.recorded) state.scheduler.follow(waiter.timeline, *awaited.recorded);
       return;
     }
     if (&waiter == &state.stream(nullptr))
@@ -74,6 +80,14 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     if (waiter.is_capturing() && waiter.capture != awaited.capture)
       fail(CUDA_ERROR_STREAM_CAPTURE_MERGE, "two captures cannot be joined");
     waiter.capture = awaited.capture;
+  });
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  return enter(__func__, Needs::Context, [&](Driver& state) {
+    if (!function) fail(CUDA_ERROR_INVALID_VALUE, "the function is null");
+    const Work work = [=] { function(data); };
+    state.submit(stream, {work}, work);
   });
 }
 
@@ -90,20 +104,26 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
-    const Stream& source = state.stream(stream);
-    state.events[event].recorded = std::chrono::steady_clock::now();
-    state.events[event].capture = source.is_capturing() ? source.capture : nullptr;
+    Stream& source = state.stream(stream);
+    Event& marker = state.events[event];
+    marker.capture = source.is_capturing() ? source.capture : nullptr;
+    if (marker.timed && !marker.capture) {
+      marker.time = std::make_shared<std::chrono::steady_clock::time_point>();
+      const Work note_time = [time = marker.time] { *time = std::chrono::steady_clock::now(); };
+      state.submit(stream, {note_time}, note_time);
+    }
+    marker.recorded = marker.capture ? Clock() : state.scheduler.follow(source.timeline);
   });
 }
 
 CUresult cuEventQuery(CUevent event) {
-  return enter(__func__, Needs::Context, [&](Driver& state) { check_not_captured(state.events[event]); });
+  return enter(__func__, Needs::Context, [&](Driver& state) { wait_for_event(state, state.events[event]); });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
-    check_not_captured(state.events[event]);
-    state.wait();
+    wait_for_event(state, state.events[event]);
+    state.count_wait();
   });
 }
 
@@ -113,7 +133,8 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
       const Event& event = state.events[handle];
       if (!event.timed || !event.recorded)
         fail(CUDA_ERROR_INVALID_HANDLE, "an event is untimed or was never recorded");
-      return *event.recorded;
+      wait_for_event(state, event);
+      return *event.time;
     };
     out(milliseconds) = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count();
   });
@@ -159,7 +180,7 @@ CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned lon
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return enter(__func__, Needs::Context, [&](Driver& state) {
-    for (const Work& work : state.executable_graphs[executable]) state.submit(stream, work, work);
+    for (const Task& task : state.executable_graphs[executable]) state.submit(stream, task, task.work);
     ++state.counts["graph_launches"];
   });
 }

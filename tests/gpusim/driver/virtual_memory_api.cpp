@@ -124,7 +124,9 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   return enter(__func__, Needs::Initialisation, [&](Driver& state) {
-    for (const CUdeviceptr start : mappings_in(state, address, bytes)) {
+    const std::vector<CUdeviceptr> starts = mappings_in(state, address, bytes);
+    state.scheduler.wait_to_free(state.call, address, bytes);
+    for (const CUdeviceptr start : starts) {
       const void* handle = state.mappings.extract(start).mapped();
       state.physical[handle].is_mapped = false;
       free_if_unused(state, handle);

@@ -24,6 +24,10 @@ inline std::byte* MemoryPort::in_region(Region& region, uint64_t address, RaceDe
 inline std::byte* MemoryPort::in_global(uint64_t address) {
   if (machine_.sample)
     return machine_.sample->visit(address, bytes_of(instruction_.type) == 8, kind_ >= AccessKind::Atomic);
+  const Use use = kind_ == AccessKind::Write    ? Use::Write
+                  : kind_ == AccessKind::Atomic ? Use::Atomic
+                                                : Use::Read;
+  machine_.global.touch({use, address, bytes_});
   Region& region = machine_.global.find(address, bytes_, name_of(kind_));
   std::byte* bytes = in_region(region, address, machine_.global_races);
   if (machine_.counts_traffic) {

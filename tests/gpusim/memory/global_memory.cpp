@@ -44,9 +44,11 @@ Region& GlobalMemory::pin(uint64_t bytes) {
   return *pinned_.emplace(base, std::move(region)).first->second;
 }
 
-void GlobalMemory::unpin(uint64_t address) {
-  if (!pinned_.erase(address))
+const Region& GlobalMemory::pinned_from(uint64_t address) const {
+  const auto found = pinned_.find(address);
+  if (found == pinned_.end())
     fail(CUDA_ERROR_INVALID_VALUE, "{:#x} is not the start of pinned memory", address);
+  return *found->second;
 }
 
 uint64_t GlobalMemory::pinned_bytes() const {
@@ -62,8 +64,19 @@ Region* GlobalMemory::pinned_at(uint64_t address) const {
   return region->holds(address, 1) ? region : nullptr;
 }
 
+std::string GlobalMemory::describe(uint64_t address) const {
+  const Region* region = device_region_at(address);
+  if (!region) region = pinned_at(address);
+  return region ? region->describe(address) : fmt::format("{:#x}", address);
+}
+
+void GlobalMemory::retire(Region& region) {
+  give_back(region.size());
+  region.retire();
+}
+
 void GlobalMemory::free(const Region& region) {
-  if (!region.is_reservation()) used_bytes_ -= region.size();
+  if (!region.is_reservation() && !region.is_retired()) used_bytes_ -= region.size();
   regions_[index_of(region.base())].reset();
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "memory/footprint.h"
 #include "memory/region.h"
 
 namespace gpusim {
@@ -22,6 +23,8 @@ class GlobalMemory {
   Region& allocate(std::string name, uint64_t bytes);
   // Addresses alone, aligned to a granule.
   Region& reserve(uint64_t bytes);
+  // Its bytes count as free from now on, though queued work may use them until free().
+  void retire(Region& region);
   void free(const Region& region);
   void free_all();
   uint64_t used_bytes() const { return used_bytes_; }
@@ -30,7 +33,9 @@ class GlobalMemory {
   void give_back(uint64_t bytes) { used_bytes_ -= bytes; }
 
   Region& pin(uint64_t bytes);
-  void unpin(uint64_t address);
+  // Fails unless the address is the start of pinned memory.
+  const Region& pinned_from(uint64_t address) const;
+  void unpin(const Region& region) { pinned_.erase(region.base()); }
   uint64_t pinned_bytes() const;
   // Null if the address is in no such memory.
   Region* pinned_at(uint64_t address) const;
@@ -46,6 +51,15 @@ class GlobalMemory {
     return find_pinned(address, bytes, action);
   }
 
+  // As Region::describe, for any address.
+  std::string describe(uint64_t address) const;
+
+  // Running work tells of each access before it checks it.
+  void touch(const Touch& touch) const {
+    if (footprint_) footprint_->add(touch);
+  }
+  void note_touches_in(Footprint* footprint) { footprint_ = footprint; }
+
  private:
   static constexpr uint64_t kFirstWindow = 256;
   static uint64_t index_of(uint64_t address) { return (address >> kWindowShift) - kFirstWindow; }
@@ -56,6 +70,7 @@ class GlobalMemory {
   std::vector<std::unique_ptr<Region>> regions_;
   std::map<uint64_t, std::unique_ptr<Region>> pinned_;
   uint64_t used_bytes_ = 0;
+  Footprint* footprint_ = nullptr;
 };
 
 }  // namespace gpusim

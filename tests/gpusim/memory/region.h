@@ -45,6 +45,10 @@ class Region {
   bool is_reservation() const { return !mapped_.empty(); }
   void set_mapped(uint64_t address, uint64_t bytes, bool mapped);
 
+  // It was freed in a stream that has not got that far.
+  void retire() { is_retired_ = true; }
+  bool is_retired() const { return is_retired_; }
+
   // "offset 12 of an allocation of 16 bytes"
   std::string describe(uint64_t address) const;
 
@@ -77,6 +81,7 @@ class Region {
   ZeroedArray<uint64_t> written_;
   ZeroedArray<PageHistory> pages_;
   std::vector<bool> mapped_;
+  bool is_retired_ = false;
 };
 
 }  // namespace gpusim

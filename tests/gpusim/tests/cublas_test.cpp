@@ -201,9 +201,40 @@ TEST_CASE("a matmul that breaks one of the manual's rules fails") {
     INFO(fault.message);
     Call call;
     fault.spoil(call);
-    CHECK(call.run() == fault.status);
+    // What fails on the device does so only once the stream runs.
+    CHECK(call.run() == (fault.status == kFailed ? CUBLAS_STATUS_SUCCESS : fault.status));
     CHECK_THAT(gpusim_last_fault(), mentions(fault.message));
     CHECK((cuCtxSynchronize() != CUDA_SUCCESS) == (fault.status == kFailed));
+  }
+}
+
+TEST_CASE("a matmul clashes with another stream's fill of the bytes that it uses, and no others") {
+  struct Planted {
+    CUdeviceptr (*address)(const Call&);
+    // Empty if the two do not clash.
+    std::string message;
+  };
+  const std::vector<Planted> fills = {
+      {[](const Call& call) { return call.a.address + 8; }, "reads offset 8"},
+      {[](const Call& call) { return call.a.address + 12; }, ""},
+      {[](const Call& call) { return call.b.address + 256; }, "reads offset 256"},
+      {[](const Call& call) { return call.bias; }, "reads offset 0"},
+      {[](const Call& call) { return call.d.address + 32; }, "offset 32"},
+      {[](const Call& call) { return call.workspace + 508; }, "writes offset 508"},
+      {[](const Call& call) { return call.workspace + 512; }, ""},
+  };
+  for (const Planted& fill : fills) {
+    INFO(fill.message);
+    Call call;
+    call.add_bias();
+    CUstream other = nullptr;
+    REQUIRE(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
+    REQUIRE(call.run() == CUBLAS_STATUS_SUCCESS);
+    REQUIRE(cuMemsetD32Async(fill.address(call), 0, 1, other) == CUDA_SUCCESS);
+    CHECK((cuCtxSynchronize() == CUDA_SUCCESS) == fill.message.empty());
+    if (!fill.message.empty())
+      CHECK_THAT(gpusim_last_fault(),
+                 mentions("missing wait: cublasLtMatmul on the default stream") && mentions(fill.message));
   }
 }
 

@@ -144,11 +144,12 @@ TEST_CASE("captured work runs only when its graph is launched") {
   CUgraphExec executable = nullptr;
   REQUIRE(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
   REQUIRE(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL) == CUDA_SUCCESS);
-  REQUIRE(gpu.launch(module, "test", {counter, 0}, {}, stream) == CUDA_SUCCESS);
+  REQUIRE(gpu.queue(module, "test", {counter, 0}, {}, stream) == CUDA_SUCCESS);
   CHECK(cuStreamSynchronize(stream) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   REQUIRE(cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS);
   REQUIRE(cuGraphInstantiate(&executable, graph, 0) == CUDA_SUCCESS);
   for (int i = 0; i < 2; ++i) REQUIRE(cuGraphLaunch(executable, stream) == CUDA_SUCCESS);
+  REQUIRE(cuStreamSynchronize(stream) == CUDA_SUCCESS);
   CHECK(gpu.download<uint32_t>(counter, 1)[0] == 64);
 }
 

@@ -78,15 +78,21 @@ CUmodule Gpu::load(const std::string& ptx) {
   return module;
 }
 
-CUresult Gpu::launch(CUmodule module, const std::string& name, std::vector<uint64_t> arguments, Shape shape,
-                     CUstream stream) {
+CUresult Gpu::queue(CUmodule module, const std::string& name, std::vector<uint64_t> arguments, Shape shape,
+                    CUstream stream) {
   CUfunction function = nullptr;
-  REQUIRE(cuModuleGetFunction(&function, module, name.c_str()) == CUDA_SUCCESS);
+  const CUresult found = cuModuleGetFunction(&function, module, name.c_str());
+  if (found != CUDA_SUCCESS) return found;
   std::vector<void*> pointers;
   pointers.reserve(arguments.size());
   for (uint64_t& argument : arguments) pointers.push_back(&argument);
   return cuLaunchKernel(function, shape.blocks, 1, 1, shape.threads, 1, 1, shape.shared_bytes, stream,
                         pointers.data(), nullptr);
+}
+
+CUresult Gpu::launch(CUmodule module, const std::string& name, std::vector<uint64_t> arguments, Shape shape) {
+  const CUresult status = queue(module, name, std::move(arguments), shape, nullptr);
+  return status == CUDA_SUCCESS ? cuStreamSynchronize(nullptr) : status;
 }
 
 CUresult Gpu::run(const std::string& body, CUdeviceptr a, CUdeviceptr b, Shape shape) {

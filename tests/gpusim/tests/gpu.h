@@ -77,8 +77,11 @@ class Gpu {
   }
 
   CUmodule load(const std::string& ptx);
-  CUresult launch(CUmodule module, const std::string& name, std::vector<uint64_t> arguments, Shape shape = {},
-                  CUstream stream = nullptr);
+  CUresult queue(CUmodule module, const std::string& name, std::vector<uint64_t> arguments, Shape shape,
+                 CUstream stream);
+  // Queues it in the default stream, and waits for it.
+  CUresult launch(CUmodule module, const std::string& name, std::vector<uint64_t> arguments,
+                  Shape shape = {});
   // Assembles, loads and launches a kernel_ptx() body.
   CUresult run(const std::string& body, CUdeviceptr a, CUdeviceptr b, Shape shape = {});
 
