@@ -97,3 +97,12 @@ def test_bad_arguments_are_refused_at_once():
         prepare(llama(), memry="1GiB")
     with pytest.raises(cutline.UserError, match="not function"):
         prepare(llama)
+
+
+def test_blocks_that_are_pytorchs_own_modules_are_compiled():
+    layer, plans = torch.nn.TransformerEncoderLayer(16, 2, 32, dropout=0), []
+    trunk = torch.nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+    model, x = torch.nn.Sequential(trunk), torch.randn(5, 2, 16, requires_grad=True)
+    want = model(x)
+    assert_close([prepare(model, on_plan=plans.append)(x)], [want])
+    assert len(plans) == 1

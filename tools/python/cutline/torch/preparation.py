@@ -141,6 +141,15 @@ class _OuterForward(_Forward):
 
 
 class _ModelForward(_OuterForward):
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        # Dynamo enters all of torch.nn's own methods through one function. It would give that up at the
+        # trunk's graph break, and with it any block that is one of PyTorch's modules.
+        forward = self.__wrapped__
+        is_pytorchs = getattr(forward, "__module__", "").startswith("torch.")
+        entry = (lambda *args, **kwargs: forward(*args, **kwargs)) if is_pytorchs else forward
+        return torch.compile(entry, backend="cutline", options=self._options or None)
+
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return (self._compiled if _call.compiles else self.__wrapped__)(*args, **kwargs)
 
