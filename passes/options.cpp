@@ -70,6 +70,8 @@ void set_option(CutOptions& options, std::string_view name, std::string_view val
     changed.saved_bytes = parse_size_of(name, value);
   } else if (key == "peak-memory") {
     changed.peak_memory = value == "min" ? kSmallestPeak : parse_size_of(name, value);
+  } else if (key == "host-memory") {
+    changed.host_memory = parse_size_of(name, value);
   } else if (key == "rewrite" || key == "no-rewrite") {
     changed.rewrite = is_second(name, value, "false", "true") == (key == "rewrite");
   } else if (key == "chunk" || key == "no-chunk") {
@@ -77,7 +79,7 @@ void set_option(CutOptions& options, std::string_view name, std::string_view val
   } else {
     throw UserError(
         "there is no option '{}'; the cut takes model, distance-base, device, target, objective, "
-        "saved-bytes, peak-memory, no-rewrite and no-chunk",
+        "saved-bytes, peak-memory, host-memory, no-rewrite and no-chunk",
         name);
   }
   check_options(changed);
@@ -98,6 +100,8 @@ void check_options(const CutOptions& options) {
     throw UserError("the distance base is {}, but must be from 1 to {}", options.base(), kMostDistanceBase);
   if (options.saved_bytes.value_or(0) < 0)
     throw UserError("the saved-bytes budget is {}, but must not be negative", *options.saved_bytes);
+  if (options.host_memory < 0)
+    throw UserError("the host-memory budget is {}, but must not be negative", options.host_memory);
   if (options.peak_memory.value_or(0) < kSmallestPeak)
     throw UserError("the peak-memory budget is {}, but must not be negative", *options.peak_memory);
 }

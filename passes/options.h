@@ -27,6 +27,8 @@ struct CutOptions {
   std::optional<Target> target;
   Objective objective = Objective::Time;
   std::optional<int64_t> saved_bytes, peak_memory;
+  // The pinned host memory in which a GPU's saved values may wait.
+  int64_t host_memory = 0;
   // If false, only the graph's own values may be saved. The pytorch model implies that.
   bool rewrite = true;
   // Whether a rewrite may run wide matmul results in chunks of rows.

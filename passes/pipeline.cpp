@@ -30,8 +30,8 @@ void check_totals(const Graph& graph) {
   for (const Node& node : graph.nodes) flops += static_cast<double>(matrix_flops(graph, node));
   if (bytes > 0x1p56)
     throw UserError("the step's tensors have {:.1e} bytes in all, and the limit is 2^56", bytes);
-  if (flops >= 0x1p58)
-    throw UserError("the step's matrix work is {:.1e} FLOPs or more, and the limit is 2^58", flops);
+  if (flops >= 0x1p61)
+    throw UserError("the step's matrix work is {:.1e} FLOPs or more, and the limit is 2^61", flops);
 }
 
 // One graph on its way to the search.
@@ -247,6 +247,7 @@ Plan plan_graph(Graph graph, const CutOptions& options) {
   Plan plan{{}, std::move(graph), target_of(options), device_of(options), options};
   Partitioner partitioner(plan.graph, plan.hardware(), plan.device, options);
   if (const std::optional<std::string> conflict = partitioner.conflict()) throw UserError("{}", *conflict);
+  check_host_memory(partitioner, options);
   static_cast<Choice&>(plan) = partitioner.pick(options.peak_memory);
   if (!fits(plan.totals, options.peak_memory, options.saved_bytes))
     throw BudgetError("{}", refusal_of(partitioner.problem(), options, plan).message);

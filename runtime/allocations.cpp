@@ -40,6 +40,20 @@ std::vector<std::vector<BufferId>> gradients_completed(const Program& program) {
   return completed;
 }
 
+std::vector<BufferId> offloaded_buffers(const Program& program) {
+  std::vector<BufferId> buffers;
+  for (const Action& each : program.forward) {
+    if (const auto* copy = std::get_if<action::ToHost>(&each.what)) buffers.push_back(copy->buffer);
+  }
+  return buffers;
+}
+
+int64_t host_bytes_of(const Program& program) {
+  int64_t bytes = 0;
+  for (const BufferId buffer : offloaded_buffers(program)) bytes += pinned_size(program.buffer_bytes[buffer]);
+  return bytes;
+}
+
 std::vector<std::pair<BufferId, int64_t>> allocations_of(const Program& program, Pass pass,
                                                          bool takes_early) {
   const std::vector<Action>& actions = pass == Pass::Forward ? program.forward : program.backward;

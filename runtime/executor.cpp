@@ -1,9 +1,12 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <map>
 
 #include "runtime/allocations.h"
 #include "runtime/cuda/aligned_matmul.h"
+#include "runtime/cuda/pinned_pool.h"
+#include "runtime/cuda/transfers.h"
 #include "runtime/error.h"
 #include "runtime/kernels.h"
 #include "runtime/verify_program.h"
@@ -13,11 +16,18 @@ namespace {
 
 bool is_aligned(const Memory& memory) { return reinterpret_cast<uintptr_t>(memory.get()) % 16 == 0; }
 
+int64_t bytes_in(const HostCopy& copy) {
+  int64_t bytes = 0;
+  for (const std::span<std::byte> piece : *copy) bytes += std::ssize(piece);
+  return bytes;
+}
+
 // One run of one pass.
 class Walker {
  public:
-  Walker(const Program& program, const Kernels& kernels, Host& host, uint64_t seed)
+  Walker(const Program& program, const Kernels& kernels, int cuda_device, Host& host, uint64_t seed)
       : program_(program),
+        cuda_device_(cuda_device),
         host_(host),
         launcher_(kernels.begin_pass(host, seed)),
         buffers_(program.buffer_bytes.size()) {}
@@ -37,17 +47,35 @@ class Walker {
     }
   }
 
-  void bind_saved(std::vector<Memory> saved) {
+  // Before any work, so that a pass which cannot have it changes nothing.
+  void take_host_memory() {
+    const std::vector<BufferId> offloaded = offloaded_buffers(program_);
+    if (offloaded.empty()) return;
+    std::vector<int64_t> sizes(offloaded.size());
+    std::ranges::transform(offloaded, sizes.begin(),
+                           [&](BufferId one) { return program_.buffer_bytes[one]; });
+    std::vector<HostCopy> copies = pinned_pool(cuda_device_).take(sizes, host_.most_pinned_bytes());
+    for (size_t i = 0; i < copies.size(); ++i) on_host_[offloaded[i]] = std::move(copies[i]);
+  }
+
+  void bind_saved(std::vector<Saved> saved) {
     if (saved.size() != program_.saved.size()) {
       throw UserError("backward needs {} saved buffers, but {} were given", program_.saved.size(),
                       saved.size());
     }
+    for (const BufferId buffer : offloaded_buffers(program_)) on_host_[buffer] = nullptr;
     for (size_t i = 0; i < saved.size(); ++i) {
       const BufferId buffer = program_.saved[i];
-      if ((!saved[i] && program_.buffer_bytes[buffer] > 0) || !is_aligned(saved[i])) {
+      auto& [memory, on_host] = saved[i];
+      if (on_host_.contains(buffer)) {
+        if (!on_host || bytes_in(on_host) != program_.buffer_bytes[buffer])
+          throw UserError("saved buffer {} was offloaded, and its copy on the host is missing", i);
+        on_host_[buffer] = std::move(on_host);
+      } else if ((!memory && program_.buffer_bytes[buffer] > 0) || !is_aligned(memory)) {
         throw UserError("saved buffer {} has no memory, or does not start on a 16-byte boundary", i);
+      } else {
+        buffers_[buffer] = std::move(memory);
       }
-      buffers_[buffer] = std::move(saved[i]);
     }
     peak_bytes_ = live_bytes_ = bytes_left_by_forward();
   }
@@ -65,7 +93,8 @@ class Walker {
       result.results.push_back(buffer < 0 ? nullptr : buffers_[buffer]);
     }
     if (pass == Pass::Forward) {
-      for (const BufferId buffer : program_.saved) result.saved.push_back(buffers_[buffer]);
+      for (const BufferId buffer : program_.saved)
+        result.saved.push_back({buffers_[buffer], on_host_.contains(buffer) ? on_host_[buffer] : nullptr});
     }
     return result;
   }
@@ -128,7 +157,21 @@ class Walker {
     trips_.pop_back();
   }
 
+  void operator()(const action::ToHost& it) {
+    transfers().to_host(it.buffer, buffers_[it.buffer].get(), on_host_.at(it.buffer));
+  }
+
+  void operator()(const action::ToDevice& it) {
+    transfers().to_device(it.buffer, on_host_.at(it.buffer), buffers_[it.buffer].get());
+  }
+
+  void operator()(const action::Wait& it) { transfers().wait(it.buffer); }
+
  private:
+  Transfers& transfers() {
+    return transfers_ ? *transfers_ : transfers_.emplace(cuda_device_, host_.stream());
+  }
+
   void walk(const std::vector<Action>& actions) {
     for (const Action& it : actions) std::visit(*this, it.what);
   }
@@ -174,14 +217,18 @@ class Walker {
     for (const Input& input : program_.inputs) count_once(input.tensor.address.buffer);
     int64_t bytes = 0;
     for (const Output& output : program_.outputs) bytes += count_once(output.tensor.address.buffer);
-    for (const BufferId buffer : program_.saved) bytes += count_once(buffer);
+    for (const BufferId buffer : program_.saved) bytes += on_host_.contains(buffer) ? 0 : count_once(buffer);
     return bytes;
   }
 
   const Program& program_;
+  int cuda_device_;
   Host& host_;
   std::unique_ptr<Launcher> launcher_;
   std::vector<Memory> buffers_;
+  std::map<BufferId, HostCopy> on_host_;
+  // It must go before those two do.
+  std::optional<Transfers> transfers_;
   // The current trip of each enclosing loop, outermost first.
   std::vector<int64_t> trips_;
   std::vector<void*> arguments_;
@@ -204,7 +251,7 @@ void check_fault(std::span<const IndexCheck> checks, uint64_t fault) {
                   check.node);
 }
 
-Executor::Executor(const Program& program, int cuda_device) : program_(program) {
+Executor::Executor(const Program& program, int cuda_device) : program_(program), cuda_device_(cuda_device) {
   if (const auto flaw = find_flaw(program))
     fail_internally(fmt::format("the program is malformed: {}", *flaw));
   kernels_ =
@@ -214,14 +261,15 @@ Executor::Executor(const Program& program, int cuda_device) : program_(program) 
 Executor::~Executor() = default;
 
 PassResult Executor::forward(Host& host, std::span<const Memory> inputs, uint64_t seed) const {
-  Walker walker(program_, *kernels_, host, seed);
+  Walker walker(program_, *kernels_, cuda_device_, host, seed);
   walker.bind_inputs(inputs, Pass::Forward);
+  walker.take_host_memory();
   return walker.run(Pass::Forward);
 }
 
-PassResult Executor::backward(Host& host, std::span<const Memory> inputs, std::vector<Memory> saved,
+PassResult Executor::backward(Host& host, std::span<const Memory> inputs, std::vector<Saved> saved,
                               uint64_t seed) const {
-  Walker walker(program_, *kernels_, host, seed);
+  Walker walker(program_, *kernels_, cuda_device_, host, seed);
   walker.bind_saved(std::move(saved));
   walker.bind_inputs(inputs, Pass::Backward);
   return walker.run(Pass::Backward);

@@ -7,11 +7,17 @@ namespace cutline {
 
 class Kernels;
 
+// What forward leaves of one of Program::saved: one or the other, or neither if it is empty.
+struct Saved {
+  Memory memory;
+  HostCopy on_host;
+};
+
 struct PassResult {
   // The buffer of each of Program::outputs, or for backward of each of Program::gradients.
   std::vector<Memory> results;
   // After forward, one for each of Program::saved.
-  std::vector<Memory> saved;
+  std::vector<Saved> saved;
   // The most bytes alive at once, inputs apart. Forward's outputs count as alive throughout backward.
   int64_t peak_bytes = 0;
 };
@@ -30,11 +36,12 @@ class Executor {
 
   // Only the tangents among `inputs` are read, and `seed` must be forward's. Move `saved` in, so that each
   // buffer is freed as soon as it is dead. Backward may overwrite them: to run it twice, pass copies.
-  PassResult backward(Host& host, std::span<const Memory> inputs, std::vector<Memory> saved,
+  PassResult backward(Host& host, std::span<const Memory> inputs, std::vector<Saved> saved,
                       uint64_t seed) const;
 
  private:
   const Program& program_;
+  int cuda_device_;
   std::unique_ptr<const Kernels> kernels_;
 };
 

@@ -16,6 +16,10 @@ namespace cutline {
 // GPU the kernels that use it may then still be queued: the deleter must free in the stream's order.
 using Memory = std::shared_ptr<std::byte>;
 
+// A buffer's contents in pinned host memory, piece by piece. Dropping the last reference frees them for
+// reuse.
+using HostCopy = std::shared_ptr<const std::vector<std::span<std::byte>>>;
+
 // A batch of row-major matrices, or of their transposes, as BLAS describes them. Strides count elements.
 struct MatrixLayout {
   bool transposed = false;
@@ -81,6 +85,9 @@ class Host {
   // CUDA. A Control in the GPU's memory, if the host sets its seed and reads its fault itself. A pass then
   // does nothing but queue work, so it can be captured.
   virtual Memory control() { return nullptr; }
+
+  // CUDA. A forward pass that would take the process's pinned memory past this is a BudgetError.
+  virtual int64_t most_pinned_bytes() { return INT64_MAX; }
 };
 
 }  // namespace cutline

@@ -62,9 +62,15 @@ void describe(action::Loop& it, auto field) {
   field("body", it.body);
 }
 
+void describe(action::ToHost& it, auto field) { field("buffer", it.buffer); }
+
+void describe(action::ToDevice& it, auto field) { field("buffer", it.buffer); }
+
+void describe(action::Wait& it, auto field) { field("buffer", it.buffer); }
+
 // In the order of Action's alternatives.
-constexpr auto kActionNames =
-    std::to_array<std::string_view>({"allocate", "free", "launch", "matmul", "external", "loop"});
+constexpr auto kActionNames = std::to_array<std::string_view>(
+    {"allocate", "free", "launch", "matmul", "external", "loop", "to_host", "to_device", "wait"});
 
 void describe(KernelCode& it, auto field) {
   field("name", it.name);

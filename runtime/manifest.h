@@ -9,7 +9,7 @@
 namespace cutline {
 
 constexpr std::string_view kBundleFormat = "cutline-bundle";
-constexpr int kBundleFormatVersion = 2;
+constexpr int kBundleFormatVersion = 3;
 
 // `store` is given each file of code.
 std::string write_manifest(const Program& program,

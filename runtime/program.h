@@ -85,10 +85,30 @@ struct Loop {
   std::vector<Action> body;
 };
 
+// On a GPU, a saved buffer may wait for backward in pinned host memory. Copies run in order on a stream of
+// their own, each once the actions before it are done. Until one is waited for, nothing may touch its buffer.
+// None of these three stands in a loop.
+
+// In forward, which may then only free the buffer.
+struct ToHost {
+  BufferId buffer;
+};
+
+// In backward, into the buffer just allocated anew. That may happen several times.
+struct ToDevice {
+  BufferId buffer;
+};
+
+// Later actions wait for the buffer's copy, and so for all earlier copies. The CPU does not.
+struct Wait {
+  BufferId buffer;
+};
+
 }  // namespace action
 
 struct Action {
-  std::variant<action::Allocate, action::Free, action::Launch, action::Matmul, action::External, action::Loop>
+  std::variant<action::Allocate, action::Free, action::Launch, action::Matmul, action::External, action::Loop,
+               action::ToHost, action::ToDevice, action::Wait>
       what;
 };
 
@@ -161,7 +181,7 @@ struct Program {
   std::vector<Input> inputs;
   std::vector<Output> outputs, gradients;
   // The buffers, inputs' among them, that backward reads and forward had. Backward frees, and may first
-  // overwrite, those that are neither an input's nor an output's.
+  // overwrite, those that are neither an input's nor an output's. Those that are offloaded count too.
   std::vector<BufferId> saved;
   // What each of those holds, for frameworks that show saved tensors to their users. Bundles lack these.
   std::vector<TensorRef> saved_tensors;
@@ -170,6 +190,9 @@ struct Program {
   // The most bytes alive at once, inputs apart.
   int64_t peak_bytes = 0;
 };
+
+// What a buffer takes in pinned host memory.
+constexpr int64_t pinned_size(int64_t bytes) { return (bytes + 255) / 256 * 256; }
 
 struct MatmulSize {
   int64_t rows, columns, depth;

@@ -1,6 +1,7 @@
 #include "runtime/verify_program.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "runtime/error.h"
@@ -53,10 +54,11 @@ class Verifier {
     verify_id(it.buffer);
     require(!live_[it.buffer] && !callers_[it.buffer], "buffer {} is already allocated", it.buffer);
     live_[it.buffer] = true;
+    if (on_host_.contains(it.buffer)) absent_.insert(it.buffer);
   }
 
   void operator()(const action::Free& it) {
-    verify_live(it.buffer);
+    verify_at_rest(it.buffer);
     require(!callers_[it.buffer], "buffer {} is the caller's, and cannot be freed", it.buffer);
     live_[it.buffer] = false;
   }
@@ -116,7 +118,35 @@ class Verifier {
     require(live_ == before, "a loop's body must free what it allocates, and nothing else");
   }
 
+  void operator()(const action::ToHost& it) {
+    begin_copy(it.buffer, Pass::Forward);
+    require(!callers_[it.buffer], "buffer {} is the caller's, and cannot be offloaded", it.buffer);
+    require(on_host_.insert(it.buffer).second, "buffer {} is copied to the host twice", it.buffer);
+    absent_.insert(it.buffer);
+  }
+
+  void operator()(const action::ToDevice& it) {
+    begin_copy(it.buffer, Pass::Backward);
+    require(on_host_.contains(it.buffer), "buffer {} has no copy on the host", it.buffer);
+    require(absent_.erase(it.buffer) > 0, "buffer {} is already back from the host", it.buffer);
+  }
+
+  void operator()(const action::Wait& it) {
+    require(trips_.empty(), "a loop cannot wait for a copy");
+    const auto last = std::ranges::find(in_flight_, it.buffer);
+    require(last != in_flight_.end(), "buffer {} has no copy in flight to wait for", it.buffer);
+    in_flight_.erase(in_flight_.begin(), last + 1);
+  }
+
  private:
+  void begin_copy(BufferId buffer, Pass pass) {
+    require(program_.target == Target::Cuda, "only a program for a GPU can offload");
+    require(pass_ == pass && trips_.empty(),
+            "buffers go to the host in forward and come back in backward, outside any loop");
+    verify_at_rest(buffer);
+    in_flight_.push_back(buffer);
+  }
+
   void verify_inputs() {
     std::set<std::string_view> names;
     for (const Input& input : program_.inputs) {
@@ -133,12 +163,14 @@ class Verifier {
   }
 
   void walk_pass(Pass pass) {
+    pass_ = pass;
     const bool forward = pass == Pass::Forward;
     const std::vector<Action>& actions = forward ? program_.forward : program_.backward;
     for (size_t i = 0; i < actions.size(); ++i) {
       place_ = fmt::format("{} action {}: ", forward ? "forward" : "backward", i);
       std::visit(*this, actions[i].what);
     }
+    if (!in_flight_.empty()) throw UserError("the pass ends with no wait for buffer {}", in_flight_.back());
     for (const Output& output : forward ? program_.outputs : program_.gradients) {
       place_ = fmt::format("{} '{}': ", forward ? "output" : "the gradient of", output.name);
       verify_tensor(output.tensor);
@@ -149,10 +181,16 @@ class Verifier {
   void keep_only_saved() {
     place_ = "saved buffers: ";
     std::vector<bool> kept(live_.size());
+    std::set<BufferId> unlisted = on_host_;
     for (const BufferId buffer : program_.saved) {
+      if (unlisted.erase(buffer) > 0) {
+        require(!live_[buffer], "buffer {} is offloaded, but not freed", buffer);
+        continue;
+      }
       verify_live(buffer);
       kept[buffer] = true;
     }
+    if (!unlisted.empty()) throw UserError("buffer {} is offloaded, but not saved", *unlisted.begin());
     for (const Input& input : program_.inputs) {
       const BufferId buffer = input.tensor.address.buffer;
       if (input.role == Role::Tangent && buffer != -1) kept[buffer] = true;
@@ -169,9 +207,17 @@ class Verifier {
     require(live_[buffer], "buffer {} is not allocated, or was not saved", buffer);
   }
 
+  void verify_at_rest(BufferId buffer) const {
+    verify_live(buffer);
+    require(std::ranges::find(in_flight_, buffer) == in_flight_.end(),
+            "buffer {} is used or freed while its copy may be in flight", buffer);
+  }
+
   // On every trip of the enclosing loops.
   void verify_range(const Address& address, Wide bytes, int64_t alignment) const {
-    verify_live(address.buffer);
+    verify_at_rest(address.buffer);
+    require(!absent_.contains(address.buffer), "buffer {} is used while its contents are on the host",
+            address.buffer);
     Wide first = address.offset;
     Wide last = first + bytes;
     bool aligned = address.offset % alignment == 0;
@@ -203,6 +249,11 @@ class Verifier {
   std::vector<bool> live_;
   // Inputs' and outputs' buffers.
   std::vector<bool> callers_;
+  // The buffers that forward offloads, and those of them whose contents are nowhere else.
+  std::set<BufferId> on_host_, absent_;
+  // In the order of their copies.
+  std::deque<BufferId> in_flight_;
+  Pass pass_ = Pass::Forward;
   std::vector<int64_t> trips_;
   std::string place_;
 };

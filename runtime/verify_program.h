@@ -8,7 +8,7 @@ namespace cutline {
 constexpr int kMostLoopDepth = 16;
 
 // The first broken rule and its place: an index out of range, a tensor that leaves its buffer, a buffer used
-// while it is not allocated. What a kernel does with its arguments cannot be checked.
+// while it is not allocated or is being copied. What a kernel does with its arguments cannot be checked.
 std::optional<std::string> find_flaw(const Program& program);
 
 // Whether `name` is safe as a symbol and as a file's name.

@@ -17,8 +17,10 @@ using aten::Results;
 
 Origin origin_of(const Call& call) {
   const std::string_view plain = aten::plain_name(call.op);
-  return {call.name,  call.op.substr(plain.data() - call.op.data()), call.scope, call.source, call.flops, 0,
-          call.varies};
+  return {call.name,   call.op.substr(plain.data() - call.op.data()),
+          call.scope,  call.source,
+          call.flops,  0,
+          call.varies, call.offload};
 }
 
 void check_declared_type(const CallResult& result, const TensorType& type) {
@@ -55,6 +57,9 @@ class Lowerer {
       Origin origin = origin_of(call);
       if (const auto known = trace.workspaces.find(call.name); known != trace.workspaces.end())
         origin.workspace_bytes = known->second;
+      if (const auto known = trace.workspaces_in_pieces.find(call.name);
+          known != trace.workspaces_in_pieces.end())
+        origin.workspace_in_pieces = known->second;
       graph_.origins.push_back(std::move(origin));
     }
   }

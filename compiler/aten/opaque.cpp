@@ -16,7 +16,7 @@ bool is_pinned(std::string_view name, const Call& call) {
 bool is_true(const Argument& argument) { return argument.as<bool>() && *argument.as<bool>(); }
 
 int64_t multiply_adds(int64_t elements, int64_t each) {
-  constexpr double kMostFlops = 0x1p58;
+  constexpr double kMostFlops = 0x1p61;
   const bool fits = 2 * static_cast<double>(elements) * static_cast<double>(each) < kMostFlops;
   return fits ? 2 * elements * each : static_cast<int64_t>(kMostFlops);
 }

@@ -149,18 +149,18 @@ TraceInput input_of(const Json& json) {
 }
 
 int64_t flops_of(const Json& json) {
-  constexpr double kMostFlops = 0x1p58;
+  constexpr double kMostFlops = 0x1p61;
   const double flops = json.kind == Kind::Real ? json.real : static_cast<double>(count_of(json));
-  if (flops < 0 || flops > kMostFlops) refuse(json, "a number from 0 to 2^58");
+  if (flops < 0 || flops > kMostFlops) refuse(json, "a number from 0 to 2^61");
   return json.kind == Kind::Real ? static_cast<int64_t>(flops) : json.integer;
 }
 
 Call call_of(const Json& json) {
-  static constexpr std::string_view kKeys[] = {"name",    "op",     "args",   "dtype",
-                                               "shape",   "scope",  "kwargs", "strides",
-                                               "results", "source", "flops",  "recompute"};
-  const auto [name, op, args, dtype, shape, scope, kwargs, strides, results, source, flops, recompute] =
-      members(json, kKeys, 2);
+  static constexpr std::string_view kKeys[] = {"name",  "op",        "args",    "dtype",   "shape",
+                                               "scope", "kwargs",    "strides", "results", "source",
+                                               "flops", "recompute", "offload"};
+  const auto [name, op, args, dtype, shape, scope, kwargs, strides, results, source, flops, recompute,
+              offload] = members(json, kKeys, 2);
   Call call{.name = text_of(*name), .op = text_of(*op)};
   if (args) call.args = arguments_of(*args);
   if (kwargs) {
@@ -179,6 +179,13 @@ Call call_of(const Json& json) {
   if (source) call.source = text_of(*source);
   if (flops) call.flops = flops_of(*flops);
   if (recompute) call.recompute = choice_of<Recompute>(*recompute, kRecomputeNames);
+  if (offload) call.offload = choice_of<Offload>(*offload, kOffloadNames);
+  if (call.offload == Offload::Free) return call;
+  // What is to be offloaded is to be saved.
+  if (call.recompute >= Recompute::Prefer)
+    throw Fault{offload, "a node cannot be marked both to be offloaded and to be recomputed"};
+  if (call.offload == Offload::Must) call.recompute = Recompute::Never;
+  if (call.recompute == Recompute::Free) call.recompute = Recompute::Avoid;
   return call;
 }
 

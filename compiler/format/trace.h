@@ -70,6 +70,7 @@ struct Call {
   Recompute recompute = Recompute::Free;
   int line = 0;
   Varies varies = Varies::Nothing;
+  Offload offload = Offload::Free;
 };
 
 // One entry of `gradients` or `updates`.
@@ -94,14 +95,15 @@ struct Trace {
   // What the caller may overwrite between the passes. Files do not hold these either.
   std::vector<std::string> volatile_inputs, volatile_outputs;
   // Nor these: the inputs whose gradients are taken early, the tangents that seldom come, and the workspaces
-  // of opaque calls.
+  // of opaque calls, run whole and, for those that can be, in pieces.
   std::vector<std::string> gradients_taken_early, rare_tangents;
-  std::map<std::string, int64_t> workspaces;
+  std::map<std::string, int64_t> workspaces, workspaces_in_pieces;
 };
 
 // As the file spells them.
 inline constexpr std::string_view kRoleNames[] = {"data", "parameter", "tangent"};
 inline constexpr std::string_view kRecomputeNames[] = {"free", "never", "avoid", "prefer", "always"};
+inline constexpr std::string_view kOffloadNames[] = {"free", "prefer", "must"};
 
 // The values that `call` reads, in order of mention, repeats included.
 std::vector<std::string_view> references_of(const Call& call);

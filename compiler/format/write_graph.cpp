@@ -74,6 +74,8 @@ std::string call_text(const Call& call) {
   if (call.flops) text += field("flops", std::to_string(*call.flops));
   if (call.recompute != Recompute::Free)
     text += optional_text("recompute", kRecomputeNames[static_cast<int>(call.recompute)]);
+  if (call.offload != Offload::Free)
+    text += optional_text("offload", kOffloadNames[static_cast<int>(call.offload)]);
   return named(call.name, text);
 }
 

@@ -10,18 +10,17 @@
 namespace cutline {
 namespace {
 
+constexpr int64_t kMostFlops = int64_t{1} << 61;
+
 int64_t total_matrix_flops(const Graph& graph) {
   int64_t flops = 0;
-  for (const Node& node : graph.nodes) flops += matrix_flops(graph, node);
+  for (const Node& node : graph.nodes) flops = std::min(flops + matrix_flops(graph, node), kMostFlops);
   return flops;
 }
 
 }  // namespace
 
-int64_t capped_product(int64_t a, int64_t b) {
-  constexpr int64_t kMost = int64_t{1} << 58;
-  return b != 0 && a > kMost / b ? kMost : a * b;
-}
+int64_t capped_product(int64_t a, int64_t b) { return b != 0 && a > kMostFlops / b ? kMostFlops : a * b; }
 
 std::string Graph::label(ValueId value) const {
   if (!values[value].name.empty()) return values[value].name;

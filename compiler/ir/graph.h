@@ -19,6 +19,9 @@ constexpr int32_t kNone = -1;
 // Never and Always bind. Avoid and Prefer yield to a budget or to a binding mark.
 enum class Recompute : uint8_t { Free, Never, Avoid, Prefer, Always };
 
+// Whether a value that is saved waits in host memory. Prefer yields to the host's budget.
+enum class Offload : uint8_t { Free, Prefer, Must };
+
 // What differs in a call when its step is compiled at other sizes.
 enum class Varies : uint8_t { Nothing, Shapes, Arguments };
 
@@ -33,6 +36,9 @@ struct Origin {
   // What an opaque op takes while it runs, besides its operands and results.
   int64_t workspace_bytes = 0;
   Varies varies = Varies::Nothing;
+  Offload offload = Offload::Free;
+  // The workspace of an opaque op that its framework can run in pieces, when it does.
+  std::optional<int64_t> workspace_in_pieces;
 };
 
 // A graph's origins. Every pass copies them and few add one, so copies share them until then.
@@ -86,6 +92,7 @@ struct Node {
   }
   // A library call of which only the results' types and strides are known.
   bool is_opaque() const;
+  bool is_in_pieces() const { return as<op::LibraryCall>() && as<op::LibraryCall>()->in_pieces; }
   bool pinned() const { return as<op::LibraryCall>() && as<op::LibraryCall>()->pinned; }
 };
 
@@ -146,10 +153,26 @@ struct Graph {
     return node.origin == kNone ? Varies::Nothing : origins[node.origin].varies;
   }
 
+  Offload offload(const Node& node) const {
+    return node.origin == kNone ? Offload::Free : origins[node.origin].offload;
+  }
+
   // The value's own name, or one derived from its origin: "softmax/17".
   std::string label(ValueId value) const;
   // The name of the user's node that `node` came from.
   std::string origin_name(const Node& node) const;
+};
+
+// The saved values that wait for backward in host memory.
+struct Offloading {
+  static constexpr int64_t kAnyPeak = INT64_MAX;
+
+  std::vector<ValueId> values;
+  // Further ones, each only if the peak needs it. The last is the first to stay.
+  std::vector<ValueId> if_needed;
+  // Copies take the memory that they need to hide behind other work, up to this. 0 stands for the least
+  // possible peak.
+  int64_t peak = kAnyPeak;
 };
 
 // The nodes that each pass runs, in order. Views and generators are left out: they cost nothing and are
@@ -157,6 +180,7 @@ struct Graph {
 // value is saved if backward reads it before computing it.
 struct Schedule {
   std::vector<NodeId> forward, backward;
+  Offloading offloading;
 };
 
 // For each value, the one whose storage it shares: itself, unless it is a view.

@@ -331,8 +331,12 @@ struct LibraryCall {
   std::vector<Strides> result_strides;
   // A collective or an effect: never dropped, merged, recomputed, reordered or moved to the other pass.
   bool pinned = false;
+  // The framework runs it piece by piece, as attention by groups of heads, into results that the step
+  // allocates. It is done with a piece of each operand before it writes that piece of a result of that type.
+  bool in_pieces = false;
   void attributes(auto&& each) {
-    each("routine", routine, "name", name, "result_strides", result_strides, "pinned", pinned);
+    each("routine", routine, "name", name, "result_strides", result_strides, "pinned", pinned, "in_pieces",
+         in_pieces);
   }
   bool operator==(const LibraryCall&) const = default;
 };

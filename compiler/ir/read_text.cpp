@@ -113,7 +113,7 @@ class Reader {
   void read_statement(std::string_view first) {
     constexpr std::string_view kWords[] = {"graph",   "body",     "input",    "parameter", "tangent",
                                            "origin",  "output",   "gradient", "update",    "differentiate",
-                                           "forward", "backward", "run"};
+                                           "forward", "backward", "run",      "offload",   "copy"};
     index_in(kWords, first, "word");
     if (first == "graph" || first == "body") return open_graph(first == "graph");
     if (first == "origin") return read_origin();
@@ -123,6 +123,8 @@ class Reader {
     if (first == "update") return read_update();
     if (first == "forward" || first == "backward") return open_pass(first == "forward");
     if (first == "run") return read_run();
+    if (first == "offload") return read_attributes([&](auto each) { each("peak", offloading().peak); });
+    if (first == "copy") return offloading().values.push_back(value());
     read_input(static_cast<Role>(index_in(kRoleWords, first, "word")));
   }
 
@@ -156,6 +158,11 @@ class Reader {
     if (!is_main_) throw UserError("a schedule comes after the graph");
     if (!schedule_) schedule_.emplace();
     pass_ = is_forward ? &schedule_->forward : &schedule_->backward;
+  }
+
+  Offloading& offloading() {
+    if (!schedule_) throw UserError("'offload' and 'copy' come after a schedule's passes");
+    return schedule_->offloading;
   }
 
   void read_run() {
@@ -221,6 +228,7 @@ class Reader {
       each("scope", origin.scope);
       each("source", origin.source);
       each("flops", origin.flops);
+      each("offload", origin.offload);
     });
     if (origin.flops.value_or(0) < 0) throw UserError("'flops' must not be negative");
     graph().origins.push_back(std::move(origin));
@@ -313,6 +321,7 @@ class Reader {
   void read(double& number) { number = number_of<double>(in_.word()); }
   void read(std::string& text) { text = in_.name(); }
   void read(Recompute& mark) { mark = static_cast<Recompute>(index_in(kMarkWords, in_.word(), "mark")); }
+  void read(Offload& mark) { mark = static_cast<Offload>(index_in(kOffloadWords, in_.word(), "mark")); }
   void read(Combine& combine) {
     combine = static_cast<Combine>(index_in(kCombineNames, in_.word(), "combination"));
   }

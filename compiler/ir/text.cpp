@@ -58,6 +58,10 @@ std::string attribute(std::string_view key, const T& value) {
   }
 }
 
+std::string offload_mark(Offload mark) {
+  return mark == Offload::Free ? "" : fmt::format(" offload={}", kOffloadWords[static_cast<int>(mark)]);
+}
+
 // An elementwise op goes by its function, and a library call by its routine.
 std::string_view spelled_name(const Node& node) {
   return routine_of(node) ? routine_of(node)->name : name_of(node.op);
@@ -130,6 +134,7 @@ class Printer {
     if (schedule) {
       print_pass(graph, labels, "forward", schedule->forward);
       print_pass(graph, labels, "backward", schedule->backward);
+      print_offloading(labels, schedule->offloading);
     }
     return std::move(text_);
   }
@@ -167,7 +172,7 @@ class Printer {
         const Origin& origin = graph.origins[node.origin];
         line("origin " + origins.add(node.origin, origin.name) + attribute("op", origin.op) +
              attribute("scope", origin.scope) + attribute("source", origin.source) +
-             attribute("flops", origin.flops));
+             attribute("flops", origin.flops) + offload_mark(origin.offload));
       }
       for (const ValueId value : node.results) values.add(value, graph.values[value].name);
       line(node_text(graph, node, values, bodies_) +
@@ -194,6 +199,13 @@ class Printer {
       line(fmt::format("run {}  // {}", node.results.empty() ? std::to_string(id) : values(node.result()),
                        spelled_name(node)));
     }
+  }
+
+  void print_offloading(const Labels& values, const Offloading& offloading) {
+    if (offloading.values.empty()) return;
+    text_ += "offload" + (offloading.peak == Offloading::kAnyPeak ? "" : attribute("peak", offloading.peak)) +
+             "\n";
+    for (const ValueId value : offloading.values) line("copy " + values(value));
   }
 
   std::string text_;

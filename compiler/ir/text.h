@@ -30,5 +30,6 @@ GraphText parse_graph_text(std::string_view bytes, std::string_view where);
 // As the text spells them, in the order of their enumerations.
 constexpr std::string_view kRoleWords[] = {"input", "parameter", "tangent"};
 constexpr std::string_view kMarkWords[] = {"free", "never", "avoid", "prefer", "always"};
+constexpr std::string_view kOffloadWords[] = {"free", "prefer", "must"};
 
 }  // namespace cutline

@@ -171,7 +171,9 @@ action::External ActionWriter::external(const Instance& instance) const {
   for (size_t i = 0; i < node.operands.size(); ++i)
     call.operands.push_back(tensor(step_.flow.operands_of(instance)[i], node.operands[i]));
   SlotId slot = instance.first_slot;
-  for (const ValueId result : node.results) call.results.push_back(tensor(slot++, result));
+  // The host fills the results of a call in pieces, so it is given them as further operands.
+  for (const ValueId result : node.results)
+    (node.is_in_pieces() ? call.operands : call.results).push_back(tensor(slot++, result));
   return call;
 }
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "compiler/codegen/codegen.h"
 #include "passes/compile/action_writer.h"
 #include "passes/compile/index_bounds.h"
 #include "passes/compile/partial_backward.h"
+#include "passes/compile/transfer_writer.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/error.h"
 #include "runtime/strided.h"
@@ -119,18 +121,28 @@ class ProgramWriter {
       // An external call allocates and frees its own.
       if (lifetime.use == BufferUse::Workspace && tasks[lifetime.first].kind == TaskKind::External) continue;
       if (lifetime.overwrites != kNone) std::erase(dying[lifetime.first], buffers_[id]);
-      if (lifetime.overwrites == kNone && tasks[lifetime.first].kind != TaskKind::External)
+      if (lifetime.overwrites == kNone && !allocates_results(tasks[lifetime.first]))
         born[lifetime.first].push_back(buffers_[id]);
       if (lifetime.use != BufferUse::Output && lifetime.use != BufferUse::Gradient)
         dying[lifetime.last].push_back(buffers_[id]);
     }
-    for (TaskId task = 0; task < std::ssize(tasks); ++task) {
-      if (forward_only && tasks[task].pass == Pass::Backward) break;
-      std::vector<Action>& actions = tasks[task].pass == Pass::Forward ? program_.forward : program_.backward;
-      for (const BufferId buffer : born[task]) actions.push_back({action::Allocate{buffer}});
-      writer_.write(task, actions);
-      for (const BufferId buffer : dying[task]) actions.push_back({action::Free{buffer}});
+    TransferWriter transfers(step_.plan, buffers_);
+    TaskId task = 0;
+    for (const Pass pass : {Pass::Forward, Pass::Backward}) {
+      if (forward_only && pass == Pass::Backward) break;
+      std::vector<Action>& actions = pass == Pass::Forward ? program_.forward : program_.backward;
+      for (; task < std::ssize(tasks) && tasks[task].pass == pass; ++task) {
+        transfers.write_before(task, pass, actions);
+        for (const BufferId buffer : born[task]) actions.push_back({action::Allocate{buffer}});
+        writer_.write(task, actions);
+        for (const BufferId buffer : dying[task]) actions.push_back({action::Free{buffer}});
+      }
+      if (pass == Pass::Forward) transfers.write_before(task, pass, actions);
     }
+  }
+
+  bool allocates_results(const Task& task) const {
+    return task.kind == TaskKind::External && !graph_.nodes[task.nodes.back()].is_in_pieces();
   }
 
   const GraphFacts& facts_;
@@ -142,6 +154,19 @@ class ProgramWriter {
   std::vector<BufferId> buffers_;
   ActionWriter writer_;
 };
+
+// The same values come from the host, in no more memory than the whole backward takes.
+Offloading offloading_of(const PartialBackward& partial, const Offloading& whole, const StepPlan& plan) {
+  Offloading offloading{.peak = profile_of(plan).backward_peak};
+  const std::set<ValueId> offloaded(whole.values.begin(), whole.values.end());
+  for (ValueId value = 0; value < std::ssize(partial.saved_as); ++value) {
+    if (offloaded.contains(partial.saved_as[value])) offloading.values.push_back(value);
+  }
+  // There the outputs are inputs, which do not count.
+  for (const Lifetime& lifetime : plan.lifetimes)
+    offloading.peak -= lifetime.use == BufferUse::Output ? lifetime.bytes : 0;
+  return offloading;
+}
 
 Program write_program(const GraphFacts& facts, const FusedStep& step, const CompileOptions& options) {
   ProgramTables tables(arch_number(options.arch) >= kFirstArchWithClusters);
@@ -173,10 +198,12 @@ PartialProgram compile_backward(const Graph& graph, const Schedule& schedule,
                                 std::span<const std::string> absent_tangents, const CompileOptions& options) {
   const GraphFacts whole(graph, options.hardware);
   std::map<ValueId, size_t> positions;
-  for (const auto& [buffer, value] : saved_values(whole, fuse_step(whole, schedule)))
+  const FusedStep whole_step = fuse_step(whole, schedule);
+  for (const auto& [buffer, value] : saved_values(whole, whole_step))
     positions.emplace(value, positions.size());
 
-  const PartialBackward partial = without_tangents(whole, schedule, absent_tangents);
+  PartialBackward partial = without_tangents(whole, schedule, absent_tangents);
+  partial.schedule.offloading = offloading_of(partial, schedule.offloading, whole_step.plan);
   const GraphFacts facts(partial.graph, options.hardware);
   const FusedStep step = fuse_step(facts, partial.schedule);
   PartialProgram compiled{.program = write_program(facts, step, options)};

@@ -7,6 +7,9 @@ namespace {
 // The other rates, and other cards, are taken to be alike.
 constexpr double kReachedBandwidth = 0.9, kReachedArithmetic = 0.75;
 constexpr double kLaunchSeconds = 3e-6;
+// The driver does not tell a card's link, so it is taken to have the 16 lanes of its generation's PCIe.
+constexpr int kFirstWithPcie5 = 90;
+constexpr double kPcie4BytesPerSecond = 25e9, kPcie5BytesPerSecond = 53e9;
 
 // What one multiprocessor does in a clock. Matrix FLOPs are dense, and 16-bit products are summed in f32.
 struct PerClock {
@@ -54,7 +57,9 @@ Device device_of(const Card& card, const CardSpeed& speed, bool tf32) {
           .launch_seconds = kLaunchSeconds,
           .processors = static_cast<double>(card.multiprocessors),
           .threads_per_processor = threads,
-          .overheads = usual_device(Target::Cuda).overheads};
+          .overheads = usual_device(Target::Cuda).overheads,
+          .link_bytes_per_second =
+              card.capability >= kFirstWithPcie5 ? kPcie5BytesPerSecond : kPcie4BytesPerSecond};
 }
 
 }  // namespace cutline

@@ -89,14 +89,14 @@ double bytes_of(const Graph& graph, std::span<const ValueId> values) {
   return bytes;
 }
 
-Hardware::Hardware(Target target, const Device& device) : target(target) {
+Hardware::Hardware(Target target, const Device& given)
+    : target(target), device(given.target == target ? given : usual_device(target)) {
   // Whatever a file says, casts must fuse and a kernel must stay small.
   constexpr double kFewestOps = 16, kMostOps = 256;
-  const Device& own = device.target == target ? device : usual_device(target);
-  const CostModel model(own);
-  cache_bytes = own.cache_bytes;
-  processors = nearest_power_of_two(own.processors);
-  resident_threads = nearest_power_of_two(own.processors * own.threads_per_processor);
+  const CostModel model(device);
+  cache_bytes = device.cache_bytes;
+  processors = nearest_power_of_two(device.processors);
+  resident_threads = nearest_power_of_two(device.processors * device.threads_per_processor);
   scalar_ops_per_round_trip = static_cast<int>(
       std::clamp(model.round_trip(sizeof(float)) / model.computing(1), kFewestOps, kMostOps));
 }

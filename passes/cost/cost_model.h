@@ -29,6 +29,10 @@ class CostModel {
   double multiplying(double flops, DType operands) const {
     return flops / device_.matrix_flops_per_second(operands);
   }
+  // A copy to or from the host: how long it has the link, and what it takes from the work that hides it.
+  double copying(double bytes) const { return bytes / device_.link_bytes_per_second; }
+  double beside_copy(double bytes) const { return launching() + moving(bytes); }
+  double bytes_copied_in(double seconds) const { return seconds * device_.link_bytes_per_second; }
   // A write and a read.
   double round_trip(double bytes) const { return 2 * moving(bytes); }
   // Arithmetic that is added to a kernel which mostly waits for memory.
@@ -66,13 +70,15 @@ struct Hardware {
   // That of the target's usual device.
   Hardware(Target target = Target::Cpu) : Hardware(target, usual_device(target)) {}
   // A device of another kind than the target tells nothing, so the usual one stands in.
-  Hardware(Target target, const Device& device);
+  Hardware(Target target, const Device& given);
 
   Target target;
   int64_t processors, resident_threads;
   // The arithmetic that takes as long as writing an f32 and reading it back.
   int scalar_ops_per_round_trip;
   double cache_bytes;
+  // The one that these come from. Copies to and from the host are timed by it.
+  Device device;
 };
 
 }  // namespace cutline

@@ -57,10 +57,11 @@ void read_overheads(const Json& json, Overheads& overheads) {
 }
 
 Device device_of(const Json& file, std::string_view default_name, bool tf32, bool is_usual) {
-  const auto [kind, bandwidth, matrix, scalar, launch, name, processors, threads, cache, overheads] =
+  const auto [kind, bandwidth, matrix, scalar, launch, name, processors, threads, cache, overheads, link] =
       members(file,
               {"kind", "bytes_per_second", "matrix_flops_per_second", "scalar_ops_per_second",
-               "launch_seconds", "name", "processors", "threads_per_processor", "cache_bytes", "overheads"},
+               "launch_seconds", "name", "processors", "threads_per_processor", "cache_bytes", "overheads",
+               "link_bytes_per_second"},
               5);
   const auto [narrow, single, wide, rounded] = members(*matrix, {"16", "32", "64", "tf32"}, 3);
   const double single_rate = rate_of(*single), tf32_rate = rounded ? rate_of(*rounded) : single_rate;
@@ -77,6 +78,7 @@ Device device_of(const Json& file, std::string_view default_name, bool tf32, boo
   read_if_given(threads, 1, device.threads_per_processor);
   if (cache) device.cache_bytes = number_of(*cache, 0, kMostRate);
   if (overheads) read_overheads(*overheads, device.overheads);
+  if (link) device.link_bytes_per_second = rate_of(*link);
   return device;
 }
 

@@ -33,6 +33,8 @@ struct Device {
   // The cache that a loop's temporaries may stay in. Zero if the model should count on none.
   double cache_bytes = 0;
   Overheads overheads;
+  // Between a GPU and pinned host memory, in one direction.
+  double link_bytes_per_second = 0;
 
   double matrix_flops_per_second(DType operands) const;
 };

@@ -31,6 +31,8 @@ class BudgetSearch {
                std::optional<int64_t> most_saved);
 
   void offer(Recipe recipe);
+  // The same for one that has been evaluated.
+  void admit(Candidate fresh);
   // Offers about `count` evenly spaced members, both ends among them.
   void offer_members(const Series& series, int count);
   // Offers the cuts that differ in one value from those on the front, until none is new or `most` are
@@ -44,7 +46,6 @@ class BudgetSearch {
 
  private:
   std::optional<Candidate> candidate_of(Recipe recipe) const;
-  void admit(Candidate fresh);
 
   const Evaluator& evaluator_;
   int64_t Totals::* measure_;

@@ -4,6 +4,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <vector>
 
 namespace cutline {
@@ -34,6 +36,14 @@ struct ChainStage {
   double entry_surcharge = 0, replay_surcharge = 0;
 };
 
+// What forward may send to the host, of all that it keeps.
+struct ChainLink {
+  // For each stage: the bytes whose copies its work hides, and its share of the host's memory.
+  std::vector<double> hidden_bytes, most_bytes;
+  // For each byte, and further for each that is not hidden.
+  double seconds = 0, exposed_seconds = 0;
+};
+
 // One run along the stages from `first` on:
 // forward itself, or a replay that ends with its last stage's backward.
 struct ChainRun {
@@ -41,11 +51,17 @@ struct ChainRun {
   int first = 0;
   // For each stage, what the run keeps of it: an option's index, only its input, or nothing.
   std::vector<int> keeps;
+  // In forward itself: for each stage, the share of that which is offloaded, and whether any is not hidden.
+  std::vector<double> offloaded_shares;
+  bool waits_for_copies = false;
 };
 
 class ChainPlanner {
  public:
   explicit ChainPlanner(std::vector<ChainStage> stages);
+
+  // The same chain, with offloading as a third choice. It shares the search of the replays.
+  ChainPlanner with(ChainLink link) const;
 
   // The plans are in order of increasing memory and decreasing cost.
   int size() const { return forward_.front().size(); }
@@ -53,15 +69,24 @@ class ChainPlanner {
   std::vector<ChainRun> plan(int index) const;
 
  private:
+  enum class Sends : uint8_t { Nothing, Hidden, Most };
+  struct Sent {
+    int64_t bytes = 0;
+    double cost = 0;
+  };
+
   // A plan for a stretch of stages. It keeps the first under `option`, or else holds that stage's input and
   // leaves `skipped` stages to a replay.
   // `rest` and `replay` are the plans for the other stages and for those.
   struct Point {
     int64_t memory = 0;
+    // In a replay, the most while its first stage runs. At other times that stage's input may be on the host.
+    int64_t first_memory = 0;
     double cost = 0;
     double replayed_seconds = 0;
     int16_t option = 0, skipped = 0;
     int32_t rest = 0, replay = 0;
+    Sends sends = Sends::Nothing;
   };
   using Front = std::vector<Point>;
   // The stages from `first` to `last`, in forward itself or in a replay.
@@ -71,15 +96,22 @@ class ChainPlanner {
   };
 
   const Front& front_of(const Stretch& stretch) const;
+  void solve_forward();
   Front solve(const Stretch& stretch) const;
-  Front keeping(const Stretch& stretch, int option) const;
-  Front skipping(const Stretch& stretch, int skipped) const;
+  // What forward holds from the stretch's start on, if that many stages are left to a replay.
+  int64_t held_for(int first, int skipped) const;
+  // Of the bytes that forward keeps for the stages from `first` up to `end`.
+  Sent sent(int64_t kept, int first, int end, Sends sends) const;
+  Front keeping(const Stretch& stretch, int option, Sends sends) const;
+  Front skipping(const Stretch& stretch, int skipped, Sends sends) const;
+  void note_offloading(int first, const Point& point, ChainRun& run) const;
   static void merge_into(Front& front, const Front& more, double most_replayed);
 
   std::vector<ChainStage> stages_;
   // By first stage, and for replays by last stage before that.
   std::vector<Front> forward_;
-  std::vector<std::vector<Front>> replays_;
+  std::shared_ptr<std::vector<std::vector<Front>>> replays_;
+  std::optional<ChainLink> link_;
   bool has_marked_entries_ = false;
 };
 

@@ -165,28 +165,4 @@ CutCosts traffic_costs(const CutProblem& problem, const Device& device, const Cu
   return costs;
 }
 
-double seconds_of(const Task& task, const Graph& graph, const Device& device) {
-  const CostModel model(device);
-  const auto seconds = [&](const Task& each) {
-    Work work{.launches = static_cast<double>(each.launches),
-              .bytes = static_cast<double>(each.bytes_read + each.bytes_written),
-              .scalar_ops = static_cast<double>(each.scalar_ops),
-              .matrix_flops = static_cast<double>(each.matrix_flops),
-              .cached_bytes = static_cast<double>(each.bytes_in_cache),
-              .serial_steps = static_cast<double>(each.serial_steps)};
-    if (each.kind == TaskKind::Fused) return model.seconds_in_kernel(work);
-    if (each.matrix_flops > 0) {
-      const auto call =
-          std::ranges::find_if(task.nodes, [&](NodeId id) { return graph.nodes[id].kind() == OpKind::Call; });
-      work.matrix_type = matrix_type_of(graph, graph.nodes[*call]);
-    }
-    return task.inner && each.kind == TaskKind::Matmul ? model.seconds_in_loop(work) : model.seconds(work);
-  };
-  if (!task.inner) return seconds(task);
-  // A loop's launches do not overlap, so a short chunk's matmul waits for its weights and its sum.
-  double total = 0;
-  for (const Task& each : *task.inner) total += seconds(each);
-  return total;
-}
-
 }  // namespace cutline

@@ -1,10 +1,9 @@
-// What it costs to save a value, to run a node again, and to run a fused task.
+// What it costs to save a value, and to run a node again.
 #pragma once
 
 #include "passes/cost/cost_model.h"
 #include "passes/cut/min_cut.h"
 #include "passes/cut/problem.h"
-#include "passes/fuse/step_plan.h"
 #include "passes/options.h"
 
 namespace cutline {
@@ -36,7 +35,5 @@ struct CutCosts {
 };
 
 CutCosts traffic_costs(const CutProblem& problem, const Device& device, const CutOptions& options);
-
-double seconds_of(const Task& task, const Graph& graph, const Device& device);
 
 }  // namespace cutline

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "passes/cut/costs.h"
-
 namespace cutline {
 namespace {
 
@@ -35,18 +33,24 @@ void count_repeats(const CutProblem& problem, Choice& choice) {
 
 }  // namespace
 
-Evaluator::Evaluator(const CutProblem& problem, const Hardware& hardware, Device device, Objective objective)
+Evaluator::Evaluator(const CutProblem& problem, const Hardware& hardware, Device device,
+                     const CutOptions& options)
     : problem_(problem),
+      hardware_(hardware),
       device_(std::move(device)),
-      objective_(objective),
+      objective_(options.objective),
       stages_(find_stages(problem)),
       scheduler_(problem, stages_),
-      planner_(problem.graph, hardware) {}
+      planner_(problem.graph, hardware),
+      offloader_(problem, stages_, planner_, hardware.target, options.host_memory) {}
 
-Choice Evaluator::evaluate(const Recipe& recipe) const {
+Choice Evaluator::evaluate(const Recipe& recipe) const { return evaluate(recipe, true); }
+
+Choice Evaluator::evaluate(const Recipe& recipe, bool offloads) const {
   Choice choice{.schedule = scheduler_.schedule(recipe)};
-  choice.step = planner_.plan(choice.schedule);
   choice.saved = saved_by(problem_, choice.schedule.backward);
+  if (offloads) choice.schedule.offloading = offloader_.choose(choice.saved, recipe);
+  choice.step = planner_.plan(choice.schedule);
   count_repeats(problem_, choice);
   Totals& totals = choice.totals;
   totals.peak_bytes = choice.step.peak_bytes;
@@ -57,11 +61,32 @@ Choice Evaluator::evaluate(const Recipe& recipe) const {
     add_capped(totals.launches, task.launches);
     totals.seconds += seconds_of(task, problem_.graph, device_);
   }
+  count_transfers(choice);
   return choice;
 }
 
+// The schedule is left with just the values that go, from which compilation reaches the same transfers.
+void Evaluator::count_transfers(Choice& choice) const {
+  Offloading& offloading = choice.schedule.offloading;
+  Totals& totals = choice.totals;
+  std::vector<bool> goes(offloading.values.empty() && offloading.if_needed.empty() ? 0
+                                                                                   : problem_.bytes.size());
+  for (const Transfer& transfer : choice.step.transfers) {
+    const Lifetime& lifetime = choice.step.lifetimes[transfer.lifetime];
+    totals.seconds += link().beside_copy(static_cast<double>(lifetime.bytes)) + transfer.stall;
+    totals.stalled_seconds += transfer.stall;
+    goes[lifetime.value] = true;
+  }
+  offloading.values.insert(offloading.values.end(), offloading.if_needed.begin(), offloading.if_needed.end());
+  offloading.if_needed.clear();
+  std::erase_if(offloading.values, [&](ValueId value) { return !goes[value]; });
+  if (offloading.peak != Offloading::kAnyPeak) offloading.peak = totals.peak_bytes;
+  totals.saved_bytes -= bytes_of(problem_, offloading.values);
+}
+
 int64_t Evaluator::saved_bytes(const Recipe& recipe) const {
-  return bytes_of(problem_, saved_by(problem_, scheduler_.schedule(recipe).backward));
+  const std::vector<ValueId> saved = saved_by(problem_, scheduler_.schedule(recipe).backward);
+  return bytes_of(problem_, saved) - bytes_of(problem_, offloader_.choose(saved, recipe).values);
 }
 
 std::optional<Rank> Evaluator::rank(const Choice& choice) const {

@@ -1,9 +1,10 @@
-// Chooses what a step saves, what it recomputes, and in what order. docs/cost-model.md and docs/budgets.md
-// describe the method.
+// Chooses what a step saves, what it offloads or recomputes, and in what order. docs/cost-model.md and
+// docs/budgets.md describe the method.
 #pragma once
 
 #include "passes/cut/budget_search.h"
 #include "passes/cut/evaluator.h"
+#include "passes/cut/hull.h"
 #include "passes/cut/network.h"
 
 namespace cutline {
@@ -19,6 +20,10 @@ class Partitioner {
 
   // Why no cut obeys the binding marks. If there is a reason, nothing may be picked.
   std::optional<std::string> conflict() const { return network_.conflict(costs_); }
+
+  // The pinned memory that the values which must be offloaded take. If the options give less, nothing may be
+  // picked either.
+  int64_t required_host_bytes() const { return evaluator_.offloader().required_bytes(); }
 
   // The best plan within `peak` and the options' saved bytes or, if none is, the nearest: see fits(). Later
   // calls reuse the search.
@@ -50,7 +55,14 @@ class Partitioner {
   const Choice& fastest();
   // Or the one that saves least.
   Choice within_saved_bytes(int64_t budget);
-  const BudgetSearch& peaks();
+  // It has been offered the ends of the hull.
+  BudgetSearch search_of_saved_bytes(const Hull& hull, const Series& series) const;
+  // Cuts of its front, with shares of what they save offloaded.
+  std::vector<Recipe> offloading_recipes(BudgetSearch& search, const Hull& hull) const;
+  // That of the plans which offload only what is marked, and then that of the others, if there are any.
+  const std::vector<BudgetSearch>& peaks();
+  // What nothing in either beats, smallest first.
+  std::vector<Candidate> peak_front();
   int neighbours_to_evaluate() const;
 
   CutOptions options_;
@@ -62,7 +74,7 @@ class Partitioner {
   // The best plan whatever its peak and, under a budget on saved bytes, how to make it.
   std::optional<Choice> fastest_;
   Recipe fastest_recipe_;
-  std::optional<BudgetSearch> peaks_;
+  std::vector<BudgetSearch> peaks_;
 };
 
 bool fits(const Totals& totals, std::optional<int64_t> peak, std::optional<int64_t> saved_bytes);

@@ -54,13 +54,16 @@ class PeakSeries {
     find_levels(network, costs);
     std::vector<ChainStage> chain = describe_stages(costs);
     for (const Cut& level : levels_) measure(level, costs, chain);
-    planner_.emplace(std::move(chain));
+    ChainLink link = evaluator.offloader().host_memory() > 0 ? describe_link(chain) : ChainLink{};
+    planners_.emplace_back(std::move(chain));
+    if (!link.most_bytes.empty()) planners_.push_back(planners_[0].with(std::move(link)));
   }
 
-  int size() const { return planner_->size(); }
+  // The second planner, if there is one, offloads.
+  int size(size_t planner) const { return planner < planners_.size() ? planners_[planner].size() : 0; }
 
-  Recipe recipe(int index, std::optional<int64_t> most_saved) const {
-    const std::vector<ChainRun> runs = planner_->plan(index);
+  Recipe recipe(size_t planner, int index, std::optional<int64_t> most_saved) const {
+    const std::vector<ChainRun> runs = planners_[planner].plan(index);
     const int count = owned_.size();
     Recipe whole = recipe_of(runs, count);
     if (!most_saved || evaluator_.saved_bytes(whole) <= *most_saved) return whole;
@@ -145,9 +148,24 @@ class PeakSeries {
     return chain;
   }
 
+  // The stages share the host's memory as they share forward's time. Backward begins with what the last one
+  // keeps, so that stays.
+  ChainLink describe_link(const std::vector<ChainStage>& chain) const {
+    const CostModel model = evaluator_.link();
+    ChainLink link{.seconds = model.round_trip(1), .exposed_seconds = model.copying(1)};
+    for (const ChainStage& stage : chain)
+      link.hidden_bytes.push_back(model.bytes_copied_in(stage.options.back().forward_seconds));
+    link.hidden_bytes.back() = 0;
+    const double total = std::accumulate(link.hidden_bytes.begin(), link.hidden_bytes.end(), 0.0);
+    const auto host = static_cast<double>(evaluator_.offloader().host_memory());
+    for (const double bytes : link.hidden_bytes)
+      link.most_bytes.push_back(total > 0 ? host * bytes / total : 0);
+    return link;
+  }
+
   // Gives each stage one more option: to do as it does under `level`.
   void measure(const Cut& level, const CutCosts& costs, std::vector<ChainStage>& chain) const {
-    const Choice choice = evaluator_.evaluate({.cut = level});
+    const Choice choice = evaluator_.evaluate_on_device({.cut = level});
     const StepPlan& step = choice.step;
     std::vector<StageOption> options(chain.size());
     for (const ValueId value : choice.saved) {
@@ -210,7 +228,9 @@ class PeakSeries {
   // What forward would keep of the stages from `stop` on comes from a replay instead.
   Recipe recipe_of(const std::vector<ChainRun>& runs, int stop) const {
     const int count = owned_.size();
-    Recipe recipe{.cut = Cut(links_.size())};
+    Recipe recipe{.cut = Cut(links_.size()),
+                  .offloaded_shares = runs[0].offloaded_shares,
+                  .seeks_lowest_peak = runs[0].waits_for_copies};
     for (ValueId value = 0; value < links_.size(); ++value) recipe.cut[value] = links_[value] == Link::Fixed;
     for (const ValueId value : kept_by(runs[0], 0, stop)) recipe.cut[value] = true;
     if (stop < count) {
@@ -231,15 +251,19 @@ class PeakSeries {
   std::vector<std::vector<ValueId>> owned_, entries_;
   // Cuts of the whole graph. Option i of every stage is its part of level i.
   std::vector<Cut> levels_;
-  std::optional<ChainPlanner> planner_;
+  std::vector<ChainPlanner> planners_;
 };
 
 }  // namespace
 
-Series peak_memory_series(const Evaluator& evaluator, const CutNetwork& network, const CutCosts& costs,
-                          std::optional<int64_t> most_saved) {
+PeakPlans peak_memory_series(const Evaluator& evaluator, const CutNetwork& network, const CutCosts& costs,
+                             std::optional<int64_t> most_saved) {
   const auto series = std::make_shared<const PeakSeries>(evaluator, network, costs);
-  return {series->size(), [=](int index) { return series->recipe(index, most_saved); }};
+  const auto of = [&](size_t planner) {
+    return Series{series->size(planner),
+                  [=](int index) { return series->recipe(planner, index, most_saved); }};
+  };
+  return {of(0), of(1)};
 }
 
 }  // namespace cutline

@@ -17,6 +17,10 @@ struct Recipe {
   Cut cut;
   // Latest stage first.
   std::vector<StageReplay> replays;
+  // For each stage, how much of what it saves is offloaded, from 0 to 1. Empty leaves only the marks.
+  std::vector<double> offloaded_shares;
+  // Whether to offload only what lowers the peak, and to wait for a copy rather than raise it.
+  bool seeks_lowest_peak = false;
 };
 
 class Scheduler {

@@ -19,6 +19,8 @@ constexpr double kAmpleGain = 8;
 constexpr double kWidthTolerance = 1.02;
 // The weight of a value that fusion will probably keep out of memory.
 constexpr double kFusedShare = 0.125;
+// That of a loop's result, which also stands for the values inside the loop.
+constexpr double kLoopShare = 2;
 
 // Positions count forward's nodes. Position p is the gap before node p.
 class Splitter {
@@ -32,11 +34,14 @@ class Splitter {
     for (int i = 0; i < forward.size(); ++i) position[forward[i]] = i;
     for (int i = 0; i < forward.size(); ++i) {
       weight_before_[i + 1] = weight_before_[i];
+      const bool is_loop = problem.graph.nodes[forward[i]].as<op::Loop>() != nullptr;
       for (const ValueId value : problem.graph.nodes[forward[i]].results) {
         if (!problem.wanted[value]) continue;
         Span span{i, i, static_cast<double>(problem.bytes[value])};
         for (const NodeId reader : problem.readers[value]) span.last = std::max(span.last, position[reader]);
-        weight_before_[i + 1] += span.bytes * (problem.written[value] ? 1 : kFusedShare);
+        weight_before_[i + 1] += span.bytes * (is_loop                  ? kLoopShare
+                                               : problem.written[value] ? 1
+                                                                        : kFusedShare);
         if (span.last > i) add(span, problem.offered[value], problem.keep_mark[value] != Recompute::Free);
       }
     }

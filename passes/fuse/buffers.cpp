@@ -1,5 +1,6 @@
 // Decides what is stored, for how long, and what may overwrite a dead tensor.
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/ir/library_calls.h"
 #include "passes/fuse/fused_step.h"
@@ -172,7 +173,10 @@ class BufferPlacer {
       const bool again =
           instance.pass == Pass::Backward && in_forward_[instance.node] && use_[slot] == BufferUse::Temporary;
       const bool elementwise = kind == OpKind::Pointwise && step_.grouping.level_of[root] == Level::Element;
-      const int32_t dead = elementwise ? take_dead_buffer(task, root) : kNone;
+      const int32_t dead = elementwise ? take_dead_buffer(task, root)
+                           : graph_.nodes[instance.node].is_in_pieces()
+                               ? take_dead_operand(task, instance, value)
+                               : kNone;
       step_.lifetime_of_slot[slot] = static_cast<int32_t>(lifetimes_.size());
       lifetimes_.push_back({.value = value,
                             .bytes = facts_.bytes[value],
@@ -246,6 +250,28 @@ class BufferPlacer {
     return kNone;
   }
 
+  // For a call in pieces. An operand with the result's type and strides has its pieces where the result's go.
+  int32_t take_dead_operand(TaskId task, const Instance& call, ValueId result) {
+    const std::span<const SlotId> slots = flow_.operands_of(call);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const ValueId operand = graph_.nodes[call.node].operands[i];
+      if (slots[i] == kNone || !dies_in(task, slots[i]) || std::ranges::count(slots, slots[i]) > 1) continue;
+      const int32_t dead = step_.lifetime_of_slot[slots[i]];
+      const Layout &given = facts_.layouts[operand].value(), &wanted = facts_.layouts[result].value();
+      const Shape& shape = graph_.type(result).shape;
+      const auto lies_alike = [&](size_t dim) {
+        return shape[dim] == 1 || given.strides[dim] == wanted.strides[dim];
+      };
+      if (graph_.type(operand) != graph_.type(result) || lifetimes_[dead].bytes != facts_.bytes[result] ||
+          given.offset != 0 || std::ranges::count(overwritten_, dead) > 0 ||
+          !std::ranges::all_of(std::views::iota(size_t{0}, shape.size()), lies_alike))
+        continue;
+      overwritten_.push_back(dead);
+      return dead;
+    }
+    return kNone;
+  }
+
   void place_workspace(TaskId task) {
     const Node& node = graph_.nodes[flow_.instances[groups_[task].roots[0]].node];
     int64_t bytes = 0;
@@ -253,6 +279,8 @@ class BufferPlacer {
       bytes = routine->workspace_bytes(graph_, node, facts_.layouts[node.result()]->strides,
                                        facts_.hardware.target);
     if (node.is_opaque() && node.origin != kNone) bytes = graph_.origins[node.origin].workspace_bytes;
+    if (node.is_in_pieces() && node.origin != kNone)
+      bytes = graph_.origins[node.origin].workspace_in_pieces.value_or(bytes);
     if (const auto* loop = node.as<op::Loop>()) {
       bytes = facts_.bodies.at(loop->body.get())->arena.bytes;
       if (loop->tail) bytes = std::max(bytes, facts_.bodies.at(loop->tail.get())->arena.bytes);

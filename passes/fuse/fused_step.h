@@ -37,4 +37,7 @@ void place_buffers(const GraphFacts& facts, FusedStep& step);
 // Fills in the tasks, with their traffic and work.
 void measure_tasks(const GraphFacts& facts, FusedStep& step);
 
+// Fills in the transfers, and takes what is absent off the live bytes and the peak.
+void plan_transfers(const GraphFacts& facts, const Offloading& offloading, FusedStep& step);
+
 }  // namespace cutline

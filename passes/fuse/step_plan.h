@@ -39,6 +39,8 @@ struct Task {
   std::shared_ptr<const std::vector<Task>> inner;
 };
 
+double seconds_of(const Task& task, const Graph& graph, const Device& device);
+
 enum class BufferUse : uint8_t { Saved, Recomputed, Temporary, Output, Gradient, Workspace };
 
 std::string_view name_of(BufferUse use);
@@ -55,6 +57,18 @@ struct Lifetime {
   int32_t overwrites = kNone;
 };
 
+// One copy of a saved buffer: to the host in forward, or from it in backward.
+struct Transfer {
+  int32_t lifetime = kNone;
+  Pass pass = Pass::Forward;
+  // Each happens just before that task, or at the end of forward. A copy to the host is followed by the
+  // freeing of its buffer. One from the host comes after that, so the buffer is absent from `freed` up to
+  // `issued`.
+  TaskId freed = 0, issued = 0, awaited = 0;
+  // Predicted: when it has the link, from the step's start, and how long the card stands idle for it.
+  double begins = 0, ends = 0, stall = 0;
+};
+
 struct StepPlan {
   // Forward's, then backward's.
   std::vector<Task> tasks;
@@ -62,12 +76,16 @@ struct StepPlan {
   // The bytes alive while each task runs.
   std::vector<int64_t> live_bytes;
   int64_t peak_bytes = 0;
+  // In the order in which they have the link.
+  std::vector<Transfer> transfers;
 };
 
-// The most bytes alive in each pass, and what stays between them: saved values and outputs. Inputs are left
-// out.
+// The most bytes alive in each pass, and what stays on the device between them: saved values and outputs.
+// Inputs are left out.
 struct MemoryProfile {
   int64_t forward_peak = 0, held = 0, backward_peak = 0;
+  // What stays in pinned host memory.
+  int64_t host = 0;
 };
 
 MemoryProfile profile_of(const StepPlan& step);
@@ -88,6 +106,9 @@ class StepPlanner {
   // Keeps the schedule's order, but for joining nearby nodes into kernels.
   // Work that nothing reads is dropped.
   StepPlan plan(const Schedule& schedule) const;
+
+  // Of a value's storage, padding included.
+  int64_t bytes_of(ValueId value) const;
 
  private:
   std::unique_ptr<const GraphFacts> facts_;

@@ -39,6 +39,11 @@ class TaskMeter {
       if (group.domain.columns <= kLongestClusterRow) task.bytes_spared_by_clusters = again;
       task.bytes_written = bytes_written(group);
     }
+    if (node.is_in_pieces()) {
+      // Each piece of a result is made elsewhere, and then copied into place.
+      task.bytes_read += task.bytes_written;
+      task.bytes_written *= 2;
+    }
     task.matrix_flops = matrix_flops(graph_, node);
     task.serial_steps = serial_steps(node, group.domain);
     list_nodes(id, task);

@@ -41,7 +41,7 @@ Graph with_other_choice(const CutProblem& problem, ValueId value, Fate fate) {
       node.recompute = Recompute::Free;
   }
   graph.nodes[graph.values[value].producer].recompute =
-      fate == Fate::Saved ? Recompute::Always : Recompute::Never;
+      fate == Fate::Recomputed ? Recompute::Never : Recompute::Always;
   return graph;
 }
 
@@ -51,7 +51,8 @@ Reasons::Reasons(const Plan& plan)
     : plan_(plan),
       problem_(plan.graph, !plan.options.rewrites()),
       in_forward_(plan.graph.nodes.size()),
-      in_backward_(plan.graph.nodes.size()) {
+      in_backward_(plan.graph.nodes.size()),
+      copies_(link_copies(plan)) {
   for (const NodeId id : plan.schedule.forward) in_forward_[id] = true;
   for (const NodeId id : plan.schedule.backward) in_backward_[id] = true;
 }
@@ -74,6 +75,8 @@ Reason Reasons::of(ValueId value) const {
 Reason Reasons::of_storage(ValueId value) const {
   if (problem_.is_input(value))
     return {.text = "It is an input, alive for the whole step, so reading it is free."};
+  if (std::ranges::count(copies_, value, &LinkCopy::value) > 0)
+    return {Fate::Offloaded, why_offloaded(value)};
   if (std::ranges::binary_search(plan_.saved, value)) return {Fate::Saved, why_saved(value)};
   const NodeId id = problem_.producer(value);
   if (in_forward_[id] && in_backward_[id]) return {Fate::Recomputed, why_recomputed(value)};
@@ -104,6 +107,15 @@ std::string Reasons::why_saved(ValueId value) const {
   return problem_.written[value]
              ? "Forward writes it anyway, so saving it costs only a read."
              : "It is cheaper to write and read than what it is made from is to keep or recompute.";
+}
+
+std::string Reasons::why_offloaded(ValueId value) const {
+  const Offload mark = plan_.graph.offload(*plan_.graph.producer(value));
+  const std::string cause =
+      mark == Offload::Free ? "The budget has no room for it, and no plan that was found to fit is faster by "
+                              "computing it again."
+                            : fmt::format("It is marked offload={}.", kOffloadNames[static_cast<int>(mark)]);
+  return cause + " " + journey_of(copies_, value);
 }
 
 std::string Reasons::why_recomputed(ValueId value) const {

@@ -1,14 +1,16 @@
 // Why a value is saved or not, and what the other choice would cost.
 #pragma once
 
+#include "passes/report/link_report.h"
 #include "passes/report/summary.h"
 
 namespace cutline {
 
-enum class Fate : uint8_t { Saved, Recomputed, NotSaved };
+enum class Fate : uint8_t { Saved, Recomputed, NotSaved, Offloaded };
 
 constexpr std::string_view name_of(Fate fate) {
-  return fate == Fate::Saved ? "saved" : fate == Fate::Recomputed ? "recomputed" : "not saved";
+  constexpr std::string_view kNames[] = {"saved", "recomputed", "not saved", "offloaded"};
+  return kNames[static_cast<int>(fate)];
 }
 
 struct Reason {
@@ -30,12 +32,14 @@ class Reasons {
 
  private:
   std::string why_saved(ValueId value) const;
+  std::string why_offloaded(ValueId value) const;
   std::string why_recomputed(ValueId value) const;
   Reason of_storage(ValueId value) const;
 
   const Plan& plan_;
   CutProblem problem_;
   std::vector<bool> in_forward_, in_backward_;
+  std::vector<LinkCopy> copies_;
 };
 
 struct Explanation {

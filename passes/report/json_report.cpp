@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "passes/report/chunk_report.h"
+#include "passes/report/link_report.h"
 
 namespace cutline {
 namespace {
@@ -14,7 +15,8 @@ Json json_of(const Totals& totals) {
           {"forward_flops", totals.forward_flops}, {"recomputed_flops", totals.recomputed_flops},
           {"traffic_bytes", totals.traffic_bytes}, {"launches", totals.launches},
           {"predicted_seconds", totals.seconds},   {"forward_peak_bytes", totals.memory.forward_peak},
-          {"held_bytes", totals.memory.held},      {"backward_peak_bytes", totals.memory.backward_peak}};
+          {"held_bytes", totals.memory.held},      {"backward_peak_bytes", totals.memory.backward_peak},
+          {"host_bytes", totals.memory.host},      {"unhidden_seconds", totals.stalled_seconds}};
 }
 
 Json json_of(const std::vector<SavedValue>& values) {
@@ -36,6 +38,19 @@ Json json_of(const std::vector<RecomputedNode>& nodes) {
   Json names = Json::array();
   for (const RecomputedNode& node : nodes) names.push_back(node.origin.name);
   return names;
+}
+
+Json json_of(const std::vector<LinkCopy>& copies) {
+  Json list = Json::array();
+  for (const auto& [value, name, bytes, transfer] : copies) {
+    list.push_back({{"name", name},
+                    {"to", transfer.pass == Pass::Forward ? "host" : "device"},
+                    {"bytes", bytes},
+                    {"start_seconds", transfer.begins},
+                    {"end_seconds", transfer.ends},
+                    {"unhidden_seconds", transfer.stall}});
+  }
+  return list;
 }
 
 Json json_of(const ChunkNotes& notes) {
@@ -98,8 +113,14 @@ std::string plan_json(const Plan& plan, const ReportExtras& extras) {
   for (const std::string& view : summary.saved_views) saved.push_back(view);
   json["saved"] = std::move(saved);
   json["recomputed"] = json_of(summary.recomputed);
+  Json& offloaded = json["offloaded"] = Json::array();
+  for (const SavedValue& value : summary.saved) {
+    if (value.is_offloaded) offloaded.push_back(value.name);
+  }
+  json["link"] = json_of(link_copies(plan));
   json["saved_values"] = json_of(summary.saved);
   json.update(json_of(plan.chunks));
+  json["in_pieces"] = summary.in_pieces;
   Json& contractions = json["contractions"] = Json::array();
   for (const auto& [node, choice] : plan.contractions)
     contractions.push_back({{"node", node}, {"choice", choice}});

@@ -73,12 +73,18 @@ CutSummary summarize(const CutProblem& problem, const Choice& choice) {
   CutSummary summary{.saved_views = views_marked_never(problem, choice),
                      .recomputed = recomputed_nodes(problem, choice),
                      .totals = choice.totals};
+  for (const Node& node : graph.nodes) {
+    if (node.is_in_pieces()) summary.in_pieces.push_back(graph.origin_name(node));
+  }
+  const std::unordered_set offloaded(choice.schedule.offloading.values.begin(),
+                                     choice.schedule.offloading.values.end());
   for (const ValueId value : choice.saved) {
     summary.saved.push_back({.value = value,
                              .name = problem.name_of(value),
                              .type = graph.type(problem.known_as[value]),
                              .bytes = problem.bytes[value],
-                             .origin = origin_of(graph, *graph.producer(value))});
+                             .origin = origin_of(graph, *graph.producer(value)),
+                             .is_offloaded = offloaded.contains(value)});
   }
   std::ranges::stable_sort(summary.saved, std::greater(), &SavedValue::bytes);
   return summary;

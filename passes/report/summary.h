@@ -14,6 +14,7 @@ struct SavedValue {
   int64_t bytes = 0;
   // Of the node that makes it.
   Origin origin;
+  bool is_offloaded = false;
 };
 
 struct RecomputedNode {
@@ -23,12 +24,14 @@ struct RecomputedNode {
 };
 
 struct CutSummary {
-  // Largest first.
+  // Largest first, those that are offloaded among them.
   std::vector<SavedValue> saved;
   // Views of saved values and of inputs that are marked never to be made again. They take no memory.
   std::vector<std::string> saved_views;
   // In the graph's order. Views are left out.
   std::vector<RecomputedNode> recomputed;
+  // The calls that run in pieces.
+  std::vector<std::string> in_pieces;
   Totals totals;
 };
 

@@ -1,12 +1,14 @@
 #include "passes/report/text_report.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include <fmt/core.h>
 
 #include "compiler/format/words.h"
 #include "passes/report/chunk_report.h"
+#include "passes/report/link_report.h"
 
 namespace cutline {
 namespace {
@@ -106,23 +108,28 @@ std::string totals_table(const Column& subject, const std::vector<Column>& basel
     shares.insert(shares.end(), {share_recomputed(baseline.totals), ""});
   }
   table.add(std::move(titles));
-  const auto row = [&](const char* title, auto Totals::* total, auto format) {
-    std::vector<std::string> cells{title, format(subject.totals.*total)};
+  const auto row = [&](const char* title, auto total, auto format) {
+    std::vector<std::string> cells{title, format(std::invoke(total, subject.totals))};
     for (const Column& baseline : baselines) {
-      const auto excess = subject.totals.*total - baseline.totals.*total;
-      cells.push_back(format(baseline.totals.*total));
+      const auto excess = std::invoke(total, subject.totals) - std::invoke(total, baseline.totals);
+      cells.push_back(format(std::invoke(total, baseline.totals)));
       cells.push_back(excess == 0 ? "0" : (excess > 0 ? "+" : "") + format(excess));
     }
     table.add(std::move(cells));
   };
   row("saved", &Totals::saved_bytes, format_size);
   row("peak memory", &Totals::peak_bytes, format_size);
+  const bool offloads =
+      subject.totals.memory.host > 0 ||
+      std::ranges::any_of(baselines, [](const Column& one) { return one.totals.memory.host > 0; });
+  if (offloads) row("host memory", [](const Totals& totals) { return totals.memory.host; }, format_size);
   row("matrix work recomputed", &Totals::recomputed_flops,
       [](int64_t flops) { return format_flops(static_cast<double>(flops)); });
   table.add(std::move(shares));
   row("launches", &Totals::launches, [](int64_t count) { return std::to_string(count); });
   row("predicted traffic", &Totals::traffic_bytes, format_size);
   row("predicted time", &Totals::seconds, format_seconds);
+  if (offloads) row("  waiting for copies", &Totals::stalled_seconds, format_seconds);
   return table.text();
 }
 
@@ -136,6 +143,7 @@ std::string heading(const Plan& plan) {
   if (options.peak_memory)
     text += *options.peak_memory == kSmallestPeak ? ", smallest peak"
                                                   : ", peak at most " + format_size(*options.peak_memory);
+  if (options.host_memory > 0) text += ", host memory at most " + format_size(options.host_memory);
   return printable(text) + "\n\n";
 }
 
@@ -165,8 +173,14 @@ std::string plan_table(const Plan& plan, bool all) {
   std::vector<Column> baselines{{"saving everything", plan.saving_everything}};
   if (plan.default_cut) baselines.push_back({"default cut", *plan.default_cut});
   const std::string kept = kept_whole_lines(plan.chunks.kept_whole);
-  return heading(plan) + chunked_section(plan.chunks.chunked, all) + kept + (kept.empty() ? "" : "\n") +
-         contractions_section(plan.contractions, all) + saved_section("Saved", summary.saved, all) +
+  std::vector<SavedValue> on_device, offloaded;
+  for (const SavedValue& value : summary.saved) (value.is_offloaded ? offloaded : on_device).push_back(value);
+  const std::string pieces =
+      summary.in_pieces.empty() ? "" : fmt::format("Run in pieces: {}\n\n", some_of(summary.in_pieces, all));
+  return heading(plan) + chunked_section(plan.chunks.chunked, all) + pieces + kept +
+         (kept.empty() ? "" : "\n") + contractions_section(plan.contractions, all) +
+         saved_section("Saved", on_device, all) +
+         (offloaded.empty() ? "" : saved_section("Offloaded", offloaded, all)) + link_section(plan, all) +
          recomputed_section("Recomputed", summary.recomputed, all) +
          totals_table({"this cut", plan.totals}, baselines) + gap_line(plan);
 }
@@ -178,7 +192,7 @@ std::string comparison_table(const Comparison& comparison, bool all) {
 
 std::string explanation_text(const Explanation& explanation, bool all) {
   const Reason& reason = explanation.reason;
-  const bool saved = reason.fate == Fate::Saved;
+  const bool saved = reason.fate == Fate::Saved || reason.fate == Fate::Offloaded;
   std::string text =
       fmt::format("{}: {}, {}, is {}.\n{}\n", printable(explanation.name), to_string(explanation.type),
                   format_size(explanation.type.bytes()), name_of(reason.fate), printable(reason.text));
@@ -194,13 +208,19 @@ std::string explanation_text(const Explanation& explanation, bool all) {
 }
 
 std::string frontier_table(std::span<const Totals> frontier, const Device& device) {
-  TextTable table("rrrrrr");
-  table.add({"--peak-memory", "peak", "saved", "recomputed", "predicted time", "slower by"});
+  const bool offloads = std::ranges::any_of(frontier, [](const Totals& one) { return one.memory.host > 0; });
+  TextTable table(offloads ? "rrrrrrr" : "rrrrrr");
+  const auto add = [&](std::vector<std::string> cells, std::string host) {
+    if (offloads) cells.insert(cells.begin() + 3, std::move(host));
+    table.add(std::move(cells));
+  };
+  add({"--peak-memory", "peak", "saved", "recomputed", "predicted time", "slower by"}, "offloaded");
   for (const Totals& totals : frontier) {
     const double fastest = frontier.back().seconds;
-    table.add({std::to_string(totals.peak_bytes), format_size(totals.peak_bytes),
-               format_size(totals.saved_bytes), share_recomputed(totals), format_seconds(totals.seconds),
-               fmt::format("{:.1f}%", fastest > 0 ? 100 * (totals.seconds / fastest - 1) : 0)});
+    add({std::to_string(totals.peak_bytes), format_size(totals.peak_bytes), format_size(totals.saved_bytes),
+         share_recomputed(totals), format_seconds(totals.seconds),
+         fmt::format("{:.1f}%", fastest > 0 ? 100 * (totals.seconds / fastest - 1) : 0)},
+        format_size(totals.memory.host));
   }
   return fmt::format("{} on {}. 'recomputed' is a share of forward's matrix work.\n\n{}",
                      counted(frontier.size(), "plan"), printable(device.name), table.text());

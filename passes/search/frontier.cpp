@@ -31,7 +31,7 @@ size_t structure_of(const Graph& graph) {
 void add_unless_beaten(std::vector<Frontier::Offer>& front, Frontier::Offer offer) {
   const auto covers = [](const Frontier::Offer& a, const Frontier::Offer& b) {
     return a.totals.peak_bytes <= b.totals.peak_bytes && a.totals.saved_bytes <= b.totals.saved_bytes &&
-           a.rank <= b.rank;
+           a.totals.memory.host <= b.totals.memory.host && a.rank <= b.rank;
   };
   if (std::ranges::any_of(front, [&](const auto& old) { return covers(old, offer); })) return;
   std::erase_if(front, [&](const auto& old) { return covers(offer, old); });
@@ -152,7 +152,9 @@ Partitioner* Frontier::open(Entry& entry) const {
     // Marks that agree on the plain graph may conflict once a loop stands for several nodes.
     const std::optional<std::string> conflict = partitioner->conflict();
     if (conflict && &entry == entry.plain) throw UserError("{}", *conflict);
-    if (!conflict) entry.partitioner = std::move(partitioner);
+    if (&entry == entry.plain) check_host_memory(*partitioner, options_);
+    if (!conflict && partitioner->required_host_bytes() <= options_.host_memory)
+      entry.partitioner = std::move(partitioner);
   }
   entry.is_opened = true;
   return entry.partitioner.get();

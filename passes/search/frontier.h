@@ -39,7 +39,7 @@ class Frontier {
     size_t structure = 0;
   };
 
-  // The plans that nothing beats in peak, saved bytes and rank at once.
+  // The plans that nothing beats in peak, saved bytes, host memory and rank at once.
   std::vector<Offer> offers();
   // The choices that were found for this step at other sizes, priced at these. Nothing if they do not apply.
   std::optional<std::vector<Offer>> offers_like(const std::vector<Offer>& earlier);

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "compiler/format/words.h"
+#include "runtime/error.h"
 
 namespace cutline {
 namespace {
@@ -79,6 +80,12 @@ std::string about_saved_bytes(const CutProblem& problem, const CutOptions& optio
 Refusal refusal_of(const CutProblem& problem, const CutOptions& options, const Choice& nearest) {
   const bool saves_too_much = options.saved_bytes && nearest.totals.saved_bytes > *options.saved_bytes;
   return {(saves_too_much ? about_saved_bytes : about_peak)(problem, options, nearest)};
+}
+
+void check_host_memory(const Partitioner& partitioner, const CutOptions& options) {
+  if (partitioner.required_host_bytes() <= options.host_memory) return;
+  throw BudgetError("the values that are marked offload=must take {} on the host, but host-memory is {}",
+                    exactly(partitioner.required_host_bytes()), exactly(options.host_memory));
 }
 
 }  // namespace cutline

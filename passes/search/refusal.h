@@ -1,9 +1,7 @@
 // What to say when a budget cannot be met: the smallest one found, and what makes it up.
 #pragma once
 
-#include "passes/cut/choice.h"
-#include "passes/cut/problem.h"
-#include "passes/options.h"
+#include "passes/cut/partitioner.h"
 
 namespace cutline {
 
@@ -13,5 +11,8 @@ struct Refusal {
 
 // `nearest` breaks one of the options' budgets.
 Refusal refusal_of(const CutProblem& problem, const CutOptions& options, const Choice& nearest);
+
+// A BudgetError if the values that must be offloaded do not fit the options' host memory.
+void check_host_memory(const Partitioner& partitioner, const CutOptions& options);
 
 }  // namespace cutline

@@ -33,6 +33,10 @@ struct Driver {
   CUTLINE_IMPORT(library, cuStreamCreate);
   CUTLINE_IMPORT(library, cuStreamDestroy);
   CUTLINE_IMPORT(library, cuStreamSynchronize);
+  CUTLINE_IMPORT(library, cuStreamWaitEvent);
+  CUTLINE_IMPORT(library, cuEventCreate);
+  CUTLINE_IMPORT(library, cuEventRecord);
+  CUTLINE_IMPORT(library, cuEventDestroy);
   CUTLINE_IMPORT(library, cuStreamBeginCapture);
   CUTLINE_IMPORT(library, cuStreamEndCapture);
   CUTLINE_IMPORT(library, cuGraphInstantiate);
@@ -49,6 +53,7 @@ struct Driver {
   CUTLINE_IMPORT(library, cuMemFreeAsync);
   CUTLINE_IMPORT(library, cuMemsetD32Async);
   CUTLINE_IMPORT(library, cuMemHostAlloc);
+  CUTLINE_IMPORT(library, cuMemFreeHost);
   CUTLINE_IMPORT(library, cuMemcpyDtoDAsync);
   CUTLINE_IMPORT(library, cuMemcpyHtoDAsync);
   CUTLINE_IMPORT(library, cuMemcpyDtoHAsync);

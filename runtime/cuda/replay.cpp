@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/allocations.h"
 #include "runtime/arena.h"
 #include "runtime/cuda/control.h"
 #include "runtime/cuda/cuda_host.h"
@@ -105,9 +106,11 @@ class Recorder final : public CudaHost {
   Memory control_;
 };
 
-void require_cuda(const Program& program) {
+void require_replayable(const Program& program) {
   if (program.target != Target::Cuda)
     throw UserError("only a step that was compiled for cuda can be replayed");
+  if (host_bytes_of(program) > 0)
+    throw UserError("a step that offloads cannot be replayed; compile it with no host memory");
 }
 
 }  // namespace
@@ -138,7 +141,7 @@ struct Replay::State {
 };
 
 Replay::Replay(const Program& program, std::vector<Memory> inputs, int cuda_device, void* stream) {
-  require_cuda(program);
+  require_replayable(program);
   state_ = std::make_unique<State>(program, std::move(inputs), cuda_device, stream);
   State& it = *state_;
   const ContextScope scope(it.gpu);

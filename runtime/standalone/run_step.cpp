@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "runtime/allocations.h"
 #include "runtime/cuda/replay.h"
 #include "runtime/error.h"
 #include "runtime/executor.h"
@@ -41,7 +42,7 @@ NamedArrays arrays_of(const Program& program, const NamedTensors& tensors) {
 void check_fits(const Program& program, bool inputs_exist) {
   const bool on_gpu = program.target == Target::Cuda;
   int64_t input_bytes = 0;
-  int64_t main_bytes = on_gpu ? 0 : program.peak_bytes;
+  int64_t main_bytes = on_gpu ? host_bytes_of(program) : program.peak_bytes;
   for (const Input& input : program.inputs) {
     input_bytes += buffer_bytes(program, input.tensor);
     if (!inputs_exist) main_bytes += input.tensor.type.bytes();
@@ -112,7 +113,8 @@ double time_step(const Program& program, const NamedTensors& inputs, uint64_t se
                       }) /
            repeats;
   };
-  if (program.target == Target::Cuda && Replay::bytes_for(program) <= Gpu().free_bytes()) {
+  if (program.target == Target::Cuda && host_bytes_of(program) == 0 &&
+      Replay::bytes_for(program) <= Gpu().free_bytes()) {
     Replay replay(program, buffers);
     const double seconds = mean_seconds([&] {
       replay.forward(seed);

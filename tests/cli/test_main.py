@@ -41,6 +41,6 @@ def test_lost_output_is_a_failure(cutline, square):
 def test_totals_that_would_overflow_are_refused(cutline, write_graph):
     inputs = {"x": ("f64", [2**22, 2**22])}
     product = write_graph(inputs, {"y": ("mm", "%x", "%x")}, outputs=["y"])
-    assert "the limit is 2^58" in cutline.complaint("partition", product)
+    assert "the limit is 2^61" in cutline.complaint("partition", product)
     chain = {f"v{i + 1}": ("neg", f"%v{i}" if i else "%x") for i in range(600)}
     assert "the limit is 2^56" in cutline.complaint("partition", write_graph(inputs, chain, outputs=["v600"]))

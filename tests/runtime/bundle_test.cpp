@@ -84,7 +84,7 @@ TEST_CASE("a damaged bundle is refused, and can be replaced") {
   CHECK_THAT(after("manifest.json", "\"grid\":[3", "\"grid\":[4"), mentions("'program' is damaged"));
   CHECK_THAT(after("manifest.json", "\"trips\":2", "\"trips\":2.5"),
              mentions("'trips' is missing, or has a wrong"));
-  CHECK_THAT(after("manifest.json", "\"version\": 2", "\"version\": 3"), mentions("format version 3"));
+  CHECK_THAT(after("manifest.json", "\"version\": 3", "\"version\": 4"), mentions("format version 4"));
   CHECK_THAT(after("manifest.json", "{", ""), mentions("not a JSON object"));
   CHECK_THAT(after("manifest.json", "\"checks\":[]",
                    "\"checks\":" + std::string(9999, '[') + std::string(9999, ']')),

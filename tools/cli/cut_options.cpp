@@ -20,6 +20,7 @@ void add_cut_options(CLI::App& command, CutOptions& options) {
   };
   add("--peak-memory", "SIZE|min", "The most memory alive at once, inputs apart");
   add("--saved-bytes", "SIZE", "The most that forward may keep for backward");
+  add("--host-memory", "SIZE", "Pinned host memory that a GPU may offload saved values to (default 0)");
   add("--objective", "time|flops", "What to minimise: predicted time (default), or recomputed FLOPs");
   add("--model", "traffic|pytorch", "Cutline's cost model (default), or PyTorch's own cut");
   add("--device", "cuda[:N]|h100|a100|cpu|FILE",

@@ -10,8 +10,6 @@ namespace {
 // Chunking a matmul's result gains little unless it is this many times the size of the input.
 constexpr int64_t kLeastWidening = 2;
 
-bool wants_recomputing(const Node& node) { return node.recompute >= Recompute::Prefer; }
-
 // Makes loops of one core's nodes.
 class LoopFinder {
  public:
@@ -27,7 +25,8 @@ class LoopFinder {
     if (!backward.empty()) region.backward.position = *backward.rbegin();
     find_exports(region.forward, Phase::Forward, &region.backward);
     find_exports(region.backward, Phase::Backward);
-    if (!gains(region.forward) || !gains(region.backward) || !take_marks(region.forward)) return std::nullopt;
+    if (!gains(region.forward) || !gains(region.backward) || !keeps_marks(region.forward))
+      return std::nullopt;
     for (const auto& [id, split] : region.backward.nodes) {
       if (uses_.phases[id] != Phase::Forward) continue;
       region.repeated_flops += matrix_flops(graph_, graph_.nodes[id]);
@@ -50,7 +49,7 @@ class LoopFinder {
                             [&](const auto& each) { return wants_recomputing(node(each.first)); }))
       return std::nullopt;
     find_exports(loop, std::nullopt);
-    if (moves_a_call_to_forward(loop, *gradient) || !take_marks(loop)) return std::nullopt;
+    if (moves_a_call_to_forward(loop, *gradient) || !keeps_marks(loop)) return std::nullopt;
     return Region::Joint{std::move(loop), *std::move(gradient)};
   }
 
@@ -121,7 +120,7 @@ class LoopFinder {
       loop.nodes.emplace(id, *std::move(split));
     }
     add_recomputed(loop, earlier);
-    return rows_agree(loop);
+    return rows_agree(graph_, loop) && !reads_held_from_memory(loop);
   }
 
   // Adds what no loop takes from memory: wide values, and those that the user wants recomputed.
@@ -133,30 +132,20 @@ class LoopFinder {
         const NodeId maker = producer(operand);
         std::optional<Split> again = core_.split_of_operand(operand, split.operands[i]);
         if (!again && earlier && earlier->nodes.contains(maker) && wants_recomputing(node(maker)) &&
-            fits(earlier->nodes.at(maker), operand, split.operands[i]))
+            gives(graph_, earlier->nodes.at(maker), operand, split.operands[i]))
           again = earlier->nodes.at(maker);
         if (again && loop.nodes.emplace(maker, *std::move(again)).second) loop.repeated.insert(maker);
       }
     }
   }
 
-  bool fits(const Split& made, ValueId value, const Piece& wanted) const {
-    return made.flow == Flow::ByRows && wanted.rows == made.rows &&
-           element_count(wanted.shape) == graph_.type(value).elements();
-  }
-
-  // Whether each node reads from the loop only the rows that it is working on.
-  bool rows_agree(const RowLoop& loop) const {
-    for (const auto& [id, split] : loop.nodes) {
-      for (size_t i = 0; i < split.operands.size(); ++i) {
-        const ValueId operand = node(id).operands[i];
-        const auto made = loop.nodes.find(producer(operand));
-        if (made == loop.nodes.end() ? core_.is_held(operand)
-                                     : !fits(made->second, operand, split.operands[i]))
-          return false;
-      }
-    }
-    return true;
+  bool reads_held_from_memory(const RowLoop& loop) const {
+    const auto is_missing = [&](ValueId value) {
+      return core_.is_held(value) && !loop.nodes.contains(producer(value));
+    };
+    return std::ranges::any_of(loop.nodes, [&](const auto& each) {
+      return std::ranges::any_of(node(each.first).operands, is_missing);
+    });
   }
 
   // A wide value never leaves a loop. If something outside reads one that is not held, its node stays outside
@@ -196,24 +185,10 @@ class LoopFinder {
     return elements < 0.75 * static_cast<double>(graph_.type(seed_).elements());
   }
 
-  // The cut sees a loop as one node, with one mark. False if no mark stands for them all.
-  bool take_marks(RowLoop& loop) {
-    NodeId keeper = kNone;
-    for (const auto& [id, split] : loop.nodes) {
-      const Recompute mark = node(id).recompute;
-      if (mark == Recompute::Never || (mark == Recompute::Avoid && keeper == kNone)) keeper = id;
-    }
-    for (const ValueId value : loop.exports) {
-      if (wants_recomputing(node(producer(value))))
-        loop.mark = std::max(loop.mark, node(producer(value)).recompute);
-    }
-    if (keeper == kNone) return true;
-    if (loop.mark != Recompute::Free) {
-      kept_ = core_.blame(KeptWhole::Cause::Mark, graph_.origin_name(node(keeper)));
-      return false;
-    }
-    loop.mark = node(keeper).recompute;
-    return true;
+  bool keeps_marks(RowLoop& loop) {
+    const NodeId keeper = take_marks(graph_, loop);
+    if (keeper != kNone) kept_ = core_.blame(KeptWhole::Cause::Mark, graph_.origin_name(node(keeper)));
+    return keeper == kNone;
   }
 
   // What the joint loop reads, forward must compute. Collectives and the like stay in their own pass.

@@ -2,24 +2,11 @@
 // reads that result or what is as wide, in both passes, and the row-wise work in between.
 #pragma once
 
-#include <map>
-
 #include "passes/rewrite/chunk/notes.h"
-#include "passes/rewrite/chunk/rows.h"
+#include "passes/rewrite/chunk/row_loop.h"
 #include "passes/rewrite/chunk/scalar_gradient.h"
 
 namespace cutline::chunk {
-
-struct RowLoop {
-  std::map<NodeId, Split> nodes;
-  // Those of them that only make again what the others read.
-  std::set<NodeId> repeated;
-  // The results that the rest of the graph takes from the loop.
-  std::vector<ValueId> exports;
-  Recompute mark = Recompute::Free;
-  // The node whose place it takes.
-  NodeId position = kNone;
-};
 
 struct Region {
   // The result of the matmul that the region grew from.

@@ -1,12 +1,15 @@
 #include "passes/rewrite/chunk/variants.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace cutline::chunk {
 namespace {
 
 // Every plan holds the gradients. What is smaller than they are by these factors hardly moves the peak.
 constexpr int64_t kNegligibleValue = 32, kNegligibleChunk = 8;
+// A sublayer's widest chunk is this many times smaller than its stream. Its loop holds a few at once.
+constexpr int64_t kSharesOfStream[] = {2, 16};
 // Matmul libraries work in tiles of about this many rows.
 constexpr int64_t kRowTile = 16;
 // Each variant costs a search of the whole graph, so larger graphs get fewer.
@@ -106,6 +109,36 @@ std::vector<Variants> variants_for_memory(const Graph& graph, const std::vector<
   if (std::ranges::any_of(heads, [](const Region& head) { return head.joint && !head.ends_forward; }))
     families.push_back(thinned(family_of(graph, heads, false), count / 3));
   return with_speed(graph, regions, std::move(families));
+}
+
+Variants variants_of_sublayers(const Graph& graph, const Sublayers& sublayers,
+                               const std::vector<Region>& regions) {
+  std::vector<const Region*> chosen;
+  std::set<NodeId> taken;
+  for (const Region& sublayer : sublayers.found) {
+    chosen.push_back(&sublayer);
+    for (const RowLoop* loop : {&sublayer.forward, &sublayer.backward}) {
+      for (const auto& [id, split] : loop->nodes) {
+        if (graph.nodes[id].kind() != OpKind::View) taken.insert(id);
+      }
+    }
+  }
+  const auto is_free = [&](const RowLoop& loop) {
+    return std::ranges::none_of(loop.nodes, [&](const auto& each) { return taken.contains(each.first); });
+  };
+  for (const Region& region : regions) {
+    if (region.joint || (is_free(region.forward) && is_free(region.backward))) chosen.push_back(&region);
+  }
+  Variants family;
+  for (const int64_t share : kSharesOfStream | std::views::drop(graph.nodes.size() > kMediumGraph ? 1 : 0)) {
+    const int64_t most_bytes = std::max(sublayers.stream_bytes / share, least_chunked_bytes(graph));
+    Variant variant;
+    for (const Region* region : chosen)
+      variant.push_back(
+          {region, heights_of(graph, *region, most_bytes, false).back(), region->joint.has_value()});
+    if (family.empty() || family.back() != variant) family.push_back(std::move(variant));
+  }
+  return family;
 }
 
 std::vector<Variants> variants_for_saving(const Graph& graph, const std::vector<Region>& regions) {

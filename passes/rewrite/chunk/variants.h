@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/rewrite/chunk/rewrite.h"
+#include "passes/rewrite/chunk/sublayers.h"
 
 namespace cutline::chunk {
 
@@ -15,6 +16,10 @@ int64_t least_chunked_bytes(const Graph& graph);
 
 // For a budget on the peak. The variants point into `regions`.
 std::vector<Variants> variants_for_memory(const Graph& graph, const std::vector<Region>& regions);
+
+// For the least peak: every sublayer, and the regions that are no part of one.
+Variants variants_of_sublayers(const Graph& graph, const Sublayers& sublayers,
+                               const std::vector<Region>& regions);
 
 // For a budget on saved bytes, which only a joint loop meets more cheaply, and at any height.
 std::vector<Variants> variants_for_saving(const Graph& graph, const std::vector<Region>& regions);

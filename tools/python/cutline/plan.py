@@ -21,6 +21,7 @@ class CutOptions(TypedDict, total=False):
     objective: Literal["time", "flops"] | None
     saved_bytes: float | str | None
     peak_memory: float | str | None
+    host_memory: float | str | None
     no_rewrite: bool | None
     rewrite: bool | None
     no_chunk: bool | None
@@ -60,12 +61,22 @@ class Plan:
         return list(self.summary["saved"])
 
     @property
+    def offloaded(self) -> list[str]:
+        """Those of the saved values that wait in host memory."""
+        return list(self.summary["offloaded"])
+
+    @property
+    def host_bytes(self) -> int:
+        return int(self.summary["host_bytes"])
+
+    @property
     def recomputed(self) -> list[str]:
         """The nodes that run more than once."""
         return list(self.summary["recomputed"])
 
     @property
     def saved_bytes(self) -> int:
+        """On the device."""
         return int(self.summary["saved_bytes"])
 
     @property

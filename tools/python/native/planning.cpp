@@ -71,6 +71,7 @@ void bind_trace(nb::module_& module) {
       .def_rw("gradients_taken_early", &Trace::gradients_taken_early)
       .def_rw("rare_tangents", &Trace::rare_tangents)
       .def_rw("workspaces", &Trace::workspaces)
+      .def_rw("workspaces_in_pieces", &Trace::workspaces_in_pieces)
       .def_rw("output_strides", &Trace::output_strides)
       .def_rw("gradient_strides", &Trace::gradient_strides)
       .def("copy", [](const Trace& trace) { return trace; })
@@ -120,6 +121,7 @@ void bind_offers(nb::module_& module) {
       .def_prop_ro("forward_peak", [](const Totals& totals) { return totals.memory.forward_peak; })
       .def_prop_ro("held", [](const Totals& totals) { return totals.memory.held; })
       .def_prop_ro("backward_peak", [](const Totals& totals) { return totals.memory.backward_peak; })
+      .def_prop_ro("host_bytes", [](const Totals& totals) { return totals.memory.host; })
       .def_ro("peak_bytes", &Totals::peak_bytes)
       .def_ro("saved_bytes", &Totals::saved_bytes);
   nb::class_<Frontier::Offer>(module, "Offer")

@@ -17,7 +17,7 @@ class Staging;
 struct Tape {
   // Null once backward has run.
   const Program* program = nullptr;
-  std::vector<Memory> saved;
+  std::vector<Saved> saved;
   uint64_t seed = 0;
   // Where the inputs were, and so where the gradients go.
   int device = Array::kHostMemory;

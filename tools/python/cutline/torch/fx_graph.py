@@ -20,7 +20,7 @@ from torch import fx
 
 from . import _private, fx_nodes
 from .fx_nodes import closure, value_of
-from .marks import find_marks
+from .marks import find_marks, offload_mark
 from .size_formulas import SizeFormulas
 
 # Put before an ATen op's name, it makes the op one that Cutline does not know.
@@ -86,6 +86,8 @@ class ReadOptions:
     opaque: Callable[[fx.Node], bool] = lambda _: False
     # Whether PyTorch's generators draw the random numbers. Opaque random ops always count as stateful.
     stateful_random: bool = True
+    # Whether to write the marks that ask for offloading.
+    offloads: bool = True
     # The positions of the parameters among the placeholders.
     parameters: Collection[int] = ()
     # Names to use in place of the FX nodes' own.
@@ -267,6 +269,7 @@ class _Reader:
             call["flops"] = fx_nodes.flops_of(node, self._hint)
         call |= {"scope": fx_nodes.scope_of(node), "source": fx_nodes.source_of(node)}
         call["recompute"] = self.joint.marks.get(node)
+        call["offload"] = offload_mark(node) if self.options.offloads and call["recompute"] else None
         self.calls.append({key: item for key, item in call.items() if item} | (results or {"results": []}))
         self.joint.nodes[name], self.joint.operands[name] = node, operands
 

@@ -158,12 +158,17 @@ def flops_of(node: fx.Node, hint: Callable[[Any], Any]) -> int | None:
     if is_attention:
         # Backward makes the scores again and then four gradients: five products against forward's two.
         (query, key), products = (args[1:3], 5) if "backward" in name else (args[:2], 2)
-        if name.startswith("_scaled_dot_product"):
-            return int(2 * products * math.prod(query) * key[-2])
         # The flash kernel itself has heads after the length, and no batch if sequences are packed.
-        window = kwargs.get("window_size_left") or 0
-        keys = min(key[1], window + 1) if window > 0 else key[1]
-        return int(2 * products * math.prod(query) * keys) if len(key) == 4 else None
+        dim = -2 if name.startswith("_scaled_dot_product") else 1
+        if dim == 1 and len(key) != 4:
+            return None
+        keys, window = key[dim], kwargs.get("window_size_left") or 0
+        if window > 0:
+            keys = min(keys, window + 1)
+        elif _private.argument_named(node, "is_causal") is True and query[dim] == keys:
+            # Kernels skip what is masked.
+            keys = (keys + 1) // 2
+        return int(2 * products * math.prod(query) * keys)
     try:
         return int(formula(*args, **kwargs, out_val=_private.tree_map(plain, value_of(node))))
     except (AssertionError, AttributeError, TypeError):

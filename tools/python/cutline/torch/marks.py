@@ -15,6 +15,7 @@ _MARK_OF_POLICY = {
     "PREFER_RECOMPUTE": "prefer",
     "MUST_RECOMPUTE": "always",
 }
+_OFFLOAD_OF_POLICY = {"MUST_CPU_OFFLOAD": "must", "PREFER_CPU_OFFLOAD": "prefer"}
 _RECOMPUTED = ("prefer", "always")
 
 
@@ -35,6 +36,13 @@ def find_marks(forward_side: list[fx.Node], stateful: set[fx.Node]) -> dict[fx.N
             # What its subgraphs cost is not known, and may be a great deal.
             marks.setdefault(node, "avoid")
     return marks
+
+
+def offload_mark(node: fx.Node) -> str | None:
+    """What lies on the CPU has nowhere to go."""
+    mark = _OFFLOAD_OF_POLICY.get(_policy_of(node))
+    values = _private.tree_leaves(fx_nodes.value_of(node)) if mark else ()
+    return mark if any(isinstance(one, torch.Tensor) and not one.is_cpu for one in values) else None
 
 
 def _policy_of(node: fx.Node) -> str:

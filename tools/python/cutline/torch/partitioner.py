@@ -27,6 +27,7 @@ from .job.budget import Budget
 from .job.fixed import choose_once
 from .job.ledger import ledger_of
 from .job.timeline import Needs
+from .marks import offload_mark
 from .split import Split, check_functional
 
 
@@ -47,6 +48,10 @@ class Partitioner(_private.CustomPartitionerFn):
         parse_options(options)
         if options.get("rewrite") or options.get("no_rewrite") is False:
             raise UserError("a partitioner chooses among the graph's own values, so it cannot rewrite")
+        if Budget.parse(None, options.get("host_memory")).host:
+            raise UserError(
+                'a partitioner cannot offload, since another compiler runs its graphs; use backend="cutline"'
+            )
         self.options, self.memory, self._budget = options, memory, Budget.parse(memory)
         self.report = None if report is None else Path(report).absolute()
         self.plans: list[Plan] = []
@@ -63,6 +68,11 @@ class Partitioner(_private.CustomPartitionerFn):
         **_: Any,
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         check_functional(gm.graph)
+        if any(map(offload_mark, gm.graph.nodes)):
+            warnings.warn(
+                "Only Cutline's own kernels can offload, so this graph saves its CPU_OFFLOAD values on the device.",
+                stacklevel=1,
+            )
         _private.merge_equal_nodes(gm)
         fuses = compiler == "inductor"
         if fuses:
@@ -126,6 +136,7 @@ class Partitioner(_private.CustomPartitionerFn):
                 module,
                 num_fwd_outputs,
                 opaque=lambda node: node.target in refused or runs_whole(node),
+                offloads=False,
                 parameters=parameters,
             )
             if fuses:

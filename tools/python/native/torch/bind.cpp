@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "runtime/allocations.h"
+#include "runtime/cuda/pinned_pool.h"
 #include "runtime/kernel_cache.h"
 #include "tools/python/native/bindings.h"
 #include "tools/python/native/torch/step.h"
@@ -29,7 +31,8 @@ nb::list give(Tensors tensors) {
   return capsules;
 }
 
-// `calls` holds the context's functions in their order, with None for those that are not set.
+// `calls` holds the context's functions in their order and then what is offloaded, with None for those that
+// are not set.
 torch::PassContext context_of(uint64_t seed, uintptr_t stream, const nb::tuple& calls) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream by its address.
   torch::PassContext context{seed, reinterpret_cast<void*>(stream)};
@@ -49,6 +52,7 @@ torch::PassContext context_of(uint64_t seed, uintptr_t stream, const nb::tuple& 
       return nb::cast<bool>(call(places, give(std::move(gradients))));
     };
   }
+  if (!calls[3].is_none()) context.offloaded = nb::cast<torch::Offloaded*>(calls[3]);
   return context;
 }
 
@@ -79,13 +83,25 @@ bool draws_numbers(const Graph& whole) {
   return false;
 }
 
-std::vector<std::string> external_calls(const Plan& plan) {
-  std::vector<std::string> nodes;
+// By name, whether each runs in pieces.
+std::map<std::string, bool> external_calls(const Plan& plan) {
+  std::map<std::string, bool> calls;
   for (const Task& task : plan.step.tasks) {
-    if (task.kind == TaskKind::External)
-      nodes.push_back(plan.graph.origin_name(plan.graph.nodes[task.nodes.back()]));
+    if (task.kind != TaskKind::External) continue;
+    const Node& node = plan.graph.nodes[task.nodes.back()];
+    calls[plan.graph.origin_name(node)] = node.is_in_pieces();
   }
-  return nodes;
+  return calls;
+}
+
+void bind_offloading(nb::module_& module) {
+  nb::class_<torch::Offloaded>(module, "Offloaded").def(nb::init<int64_t>());
+  module.def("pinned_bytes", &pinned_bytes);
+  module.def("unused_pinned_bytes", [](int gpu) { return pinned_pool(gpu).unused_bytes(); }, WithoutGil());
+  module.def(
+      "reserve_pinned", [](int gpu, int64_t bytes, int64_t limit) { pinned_pool(gpu).reserve(bytes, limit); },
+      WithoutGil());
+  module.def("trim_pinned", [](int gpu) { pinned_pool(gpu).trim(); }, WithoutGil());
 }
 
 std::vector<std::pair<int, int>> saved_sources(const torch::Step& step) {
@@ -126,6 +142,7 @@ std::pair<Program, std::vector<size_t>> compile_backward_for_host(const Plan& pl
 }  // namespace
 
 void bind_torch(nb::module_& module) {
+  bind_offloading(module);
   module.def("compile_for_host", &compile_for_host, WithoutGil());
   module.def("compile_backward_for_host", &compile_backward_for_host, WithoutGil());
   module.def("check_queued_faults", &check_queued_faults);

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <numeric>
+#include <set>
 
+#include "runtime/allocations.h"
 #include "runtime/cuda/cuda_host.h"
 #include "runtime/error.h"
 #include "runtime/shares.h"
@@ -47,10 +50,15 @@ std::vector<SavedSource> sources_of_saved(const Program& program) {
   for (const Output& output : program.outputs)
     known.emplace(output.tensor.address.buffer, SavedSource{SavedSource::Output, position++, &output.tensor});
   std::vector<SavedSource> sources;
-  for (const TensorRef& saved : program.saved_tensors) {
+  const std::vector<BufferId> listed = offloaded_buffers(program);
+  const std::set offloaded(listed.begin(), listed.end());
+  for (size_t i = 0; i < program.saved_tensors.size(); ++i) {
+    const TensorRef& saved = program.saved_tensors[i];
+    if (offloaded.contains(saved.address.buffer)) continue;
     const auto found = known.find(saved.address.buffer);
     sources.push_back(found != known.end() ? found->second
                                            : SavedSource{SavedSource::Own, position++, &saved});
+    sources.back().position = i;
   }
   return sources;
 }
@@ -148,6 +156,7 @@ class Step::PassHost final : public Host {
 
   void* stream() override { return context_.stream; }
   Memory control() override { return control_; }
+  int64_t most_pinned_bytes() override { return context_.offloaded ? context_.offloaded->limit : 0; }
 
  private:
   const Step& step_;
@@ -187,11 +196,26 @@ Memory Step::adopt(Tensor tensor, const TensorRef& wanted) const {
 }
 
 // Hooks on saved tensors may have moved one, or laid it out anew.
-Memory Step::adopt_saved(Tensor tensor, size_t position, bool retain) const {
-  const SavedSource& source = sources_[position];
-  Memory memory = adopt(std::move(tensor), *source.tensor);
-  if (!retain || !memory || source.kind != SavedSource::Own) return memory;
-  return memory_of(usable_copy(owner_of(memory), source.tensor->strides, device_));
+std::vector<Saved> Step::adopt_saved(Tensors& given, std::span<const size_t> wanted,
+                                     const PassContext& context, bool retain) const {
+  std::vector<Saved> saved;
+  saved.reserve(wanted.size());
+  for (const size_t position : wanted) {
+    const auto source = std::ranges::lower_bound(sources_, position, {}, &SavedSource::position);
+    if (source == sources_.end() || source->position != position) {
+      if (!context.offloaded || !context.offloaded->copies.contains(position))
+        throw UserError(
+            "backward has already freed what this call offloaded; give the first one retain_graph=True");
+      saved.push_back({.on_host = context.offloaded->copies.at(position)});
+      continue;
+    }
+    Memory memory = adopt(std::move(given.at(source - sources_.begin())), *source->tensor);
+    if (retain && memory && source->kind == SavedSource::Own)
+      memory = memory_of(usable_copy(owner_of(memory), source->tensor->strides, device_));
+    saved.push_back({std::move(memory)});
+  }
+  given.erase(given.begin(), given.begin() + std::ssize(sources_));
+  return saved;
 }
 
 // Results that the compiler found to be equal lie in one buffer, but the user may go on to change one of
@@ -238,31 +262,29 @@ Tensors Step::forward(Tensors inputs, const PassContext& context) const {
       given.copy_from(owner_of(buffers[i]));
   }
   Tensors tensors = hand_over(program_.outputs, result.results, /*may_share=*/false);
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    if (sources_[i].kind == SavedSource::Own)
-      tensors.push_back(
-          tensor_at(result.saved[i], sources_[i].tensor->type, sources_[i].tensor->strides, device_));
+  for (const auto& [kind, index, tensor, position] : sources_) {
+    if (kind == SavedSource::Own)
+      tensors.push_back(tensor_at(result.saved[position].memory, tensor->type, tensor->strides, device_));
+  }
+  for (size_t i = 0; context.offloaded && i < result.saved.size(); ++i) {
+    if (result.saved[i].on_host) context.offloaded->copies[i] = result.saved[i].on_host;
   }
   return tensors;
 }
 
 Tensors Step::backward(Tensors given, const PassContext& context, bool retain) const {
-  std::vector<Memory> saved;
-  saved.reserve(sources_.size());
-  for (size_t i = 0; i < sources_.size(); ++i)
-    saved.push_back(adopt_saved(std::move(given.at(i)), i, retain));
-  return run_backward(std::move(saved), std::span(given).subspan(sources_.size()), context);
+  std::vector<size_t> all(program_.saved.size());
+  std::iota(all.begin(), all.end(), 0);
+  return backward(std::move(given), context, retain, *this, all);
 }
 
 Tensors Step::backward(Tensors given, const PassContext& context, bool retain, const Step& part,
                        std::span<const size_t> saved_positions) const {
-  std::vector<Memory> saved;
-  for (const size_t i : saved_positions) saved.push_back(adopt_saved(std::move(given.at(i)), i, retain));
-  given.erase(given.begin(), given.begin() + std::ssize(sources_));
+  std::vector<Saved> saved = adopt_saved(given, saved_positions, context, retain);
   return part.run_backward(std::move(saved), given, context);
 }
 
-Tensors Step::run_backward(std::vector<Memory> saved, std::span<Tensor> tangents,
+Tensors Step::run_backward(std::vector<Saved> saved, std::span<Tensor> tangents,
                            const PassContext& context) const {
   ensure(std::ssize(tangents) == std::ranges::count(program_.inputs, Role::Tangent, &Input::role),
          "backward was given the wrong number of tangents");

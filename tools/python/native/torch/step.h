@@ -1,6 +1,8 @@
 // A compiled step that runs on PyTorch's tensors, allocator, threads and stream.
 #pragma once
 
+#include <map>
+
 #include "runtime/cuda/queued_control.h"
 #include "runtime/executor.h"
 #include "tools/python/native/torch/tensor.h"
@@ -9,18 +11,29 @@ namespace cutline::torch {
 
 using Tensors = std::vector<Tensor>;
 
+// What one call keeps on the host. Forward fills it in, and backward leaves it as it is.
+struct Offloaded {
+  // For all of the process's pinned memory.
+  int64_t limit = INT64_MAX;
+  // By their places among the saved buffers.
+  std::map<size_t, HostCopy> copies;
+};
+
 // What may change from one pass to the next.
 struct PassContext {
   // For a GPU, the seed's address in its memory, or 0 if the step draws nothing.
   uint64_t seed = 0;
   void* stream = nullptr;
-  // Runs the named node with PyTorch's kernels. Each result must have storage of its own.
+  // Runs the named node with PyTorch's kernels. Each result must have storage of its own. A call in pieces
+  // gives none, and fills its last operands instead.
   std::function<Tensors(const std::string& node, Tensors operands)> external;
   // If set, it is told of each large buffer before that is allocated.
   std::function<void(int64_t bytes)> make_room;
   // If set, it is offered the gradients of each buffer once they are complete, with their places among the
   // program's. Those that it takes come back empty from backward.
   std::function<bool(const std::vector<size_t>& places, Tensors gradients)> take_gradients;
+  // For a step that offloads.
+  Offloaded* offloaded = nullptr;
 };
 
 // A saved buffer that is an input's or an output's is that very tensor, so that autograd sees it change.
@@ -30,6 +43,8 @@ struct SavedSource {
   // Among forward's inputs or its results.
   int index = 0;
   const TensorRef* tensor = nullptr;
+  // Among the program's saved buffers.
+  size_t position = 0;
 };
 
 class Step {
@@ -38,6 +53,7 @@ class Step {
   Step(Program program, int gpu, std::vector<DType> widened);
   ~Step();
 
+  // Of the saved tensors. An offloaded buffer is none.
   const std::vector<SavedSource>& saved_sources() const { return sources_; }
 
   // Takes the inputs other than tangents. Gives the outputs, and then the saved tensors of kind Own.
@@ -56,8 +72,10 @@ class Step {
   struct MixedMatmuls;
 
   Memory adopt(Tensor tensor, const TensorRef& wanted) const;
-  Memory adopt_saved(Tensor tensor, size_t position, bool retain) const;
-  Tensors run_backward(std::vector<Memory> saved, std::span<Tensor> tangents,
+  // Takes the saved tensors off the front of `given`. Those that are not `wanted` are dropped.
+  std::vector<Saved> adopt_saved(Tensors& given, std::span<const size_t> wanted, const PassContext& context,
+                                 bool retain) const;
+  Tensors run_backward(std::vector<Saved> saved, std::span<Tensor> tangents,
                        const PassContext& context) const;
   Tensors hand_over(const std::vector<Output>& results, const std::vector<Memory>& buffers,
                     bool may_share) const;

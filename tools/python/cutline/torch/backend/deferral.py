@@ -32,11 +32,12 @@ class Recipe:
     steps: list[fx.Node]
     ingredients: list[fx.Node]
 
-    def is_worthwhile(self, symbols: Mapping[str, int], peak: int) -> bool:
+    def sizes(self, symbols: Mapping[str, int]) -> tuple[int, int]:
+        """The output's bytes, and those that deferring it keeps."""
         made, *kept = (
             bytes_of(fx_nodes.value_of(node), symbols) for node in (self.steps[-1], *self.ingredients)
         )
-        return made > 1.5 * sum(kept) and made * 16 > peak
+        return made, sum(kept)
 
     def make(self, ingredients: Sequence[torch.Tensor], symbols: Mapping[str, int]) -> torch.Tensor:
         values: dict[fx.Node, Any] = dict(zip(self.ingredients, ingredients, strict=True))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import fx
@@ -95,7 +97,7 @@ class ExternalCall:
         self.strides: list[list[int] | None] = []
         self.result_bytes = 0
 
-    def at(self, symbols: Mapping[str, int]) -> ExternalCall:
+    def at(self, symbols: Mapping[str, int]) -> Self:
         sized = copy.copy(self)
         if self._has_sizes:
             sized.arguments = fx.node.map_aggregate(self.arguments, lambda one: _private.hint(one, symbols))
@@ -105,26 +107,8 @@ class ExternalCall:
 
     def __call__(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[torch.Tensor]:
         """A GPU's kernel may give its seed on the CPU, whatever was traced. Its backward reads it there."""
-        operands = []
-        for name, buffer, boundary, strides in zip(
-            self.operands, buffers, self.boundaries, self.strides, strict=True
-        ):
-            if name in on_cpu:
-                operands.append(on_cpu[name].item() if boundary.is_number else on_cpu[name])
-            else:
-                operands.append(boundary(_laid_out(buffer, strides) if strides else buffer))
-        args, kwargs = fx.node.map_aggregate(
-            self.arguments, lambda given: operands[given.position] if isinstance(given, _Operand) else given
-        )
-        returned = self.target(*args, **kwargs)
-        if self.waits:
-            # The next kernel may overwrite an operand, and knows nothing of work in flight.
-            _private.wait_for(returned)
         results: list[torch.Tensor] = []
-        for name, path in self.paths.items():
-            value = returned
-            for key in path:
-                value = value[key]
+        for name, value in zip(self.paths, self._run(self._operands_from(buffers, on_cpu)), strict=True):
             result = as_tensor(value)
             if self.cpu_values and result.is_cpu:
                 result = self.cpu_values.buffer_for(name, result, on_cpu)
@@ -132,6 +116,27 @@ class ExternalCall:
             shared = any(_private.same_storage(result, other) for other in (*buffers, *results))
             results.append(result.clone() if shared else result)
         return results
+
+    def _operands_from(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[Any]:
+        operands = []
+        for name, buffer, boundary, strides in zip(
+            self.operands, buffers, self.boundaries, self.strides, strict=True
+        ):
+            if name in on_cpu:
+                operands.append(on_cpu[name].item() if boundary.is_number else on_cpu[name])
+            else:
+                operands.append(boundary(laid_out(buffer, strides) if strides else buffer))
+        return operands
+
+    def _run(self, operands: Sequence[Any]) -> list[Any]:
+        args, kwargs = fx.node.map_aggregate(
+            self.arguments, lambda given: operands[given.position] if isinstance(given, _Operand) else given
+        )
+        returned = self.target(*args, **kwargs)
+        if self.waits:
+            # The next kernel may overwrite an operand, and knows nothing of work in flight.
+            _private.wait_for(returned)
+        return [functools.reduce(operator.getitem, path, returned) for path in self.paths.values()]
 
 
 def example_of(joint: JointGraph, name: str) -> Any:
@@ -166,7 +171,7 @@ def needs_copy(shape: Sequence[int], strides: Sequence[int], wanted: Sequence[in
     )
 
 
-def _laid_out(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
+def laid_out(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     if not needs_copy(tensor.shape, tensor.stride(), strides):
         return tensor
     if not all(strides):

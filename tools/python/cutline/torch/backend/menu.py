@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import torch
@@ -12,18 +12,27 @@ from torch import fx
 
 from cutline import _core
 from cutline.plan import Plan
-from cutline.torch import _private, fx_nodes, progress
+from cutline.torch import _private, fx_nodes, marks, progress
 from cutline.torch.job import names
 from cutline.torch.job.holes import Event
+from cutline.torch.job.ledger import ledger_of
 from cutline.torch.job.timeline import Needs
 
 from .deferral import Recipe, find_recipes
 from .external import Boundary
+from .layouts import bytes_of
 from .overwrites import storage_of
-from .planning import Planner, Traced
+from .planning import Leeway, Planner, Traced
 from .settings import Settings
 from .source import Source
 from .specialization import Specialization
+
+# Deferring surely pays for an output this many times as large as what it keeps, with this share of the fastest
+# plan's peak. It may pay for one with that share of the leanest's.
+_SURE_GAIN, _SURE_SHARE, _LEAST_SHARE = 1.5, 1 / 16, 1 / 64
+# Above any plan's own cost. The script may hold an input that a plan lets go, so only a job that fits in no
+# other way counts on that.
+_LAST_RESORT = 1 << 240
 
 
 @dataclass(eq=False)
@@ -53,12 +62,24 @@ class Family:
     def recipes(self) -> list[Recipe]:
         return find_recipes(self.source) if self.source.may_defer else []
 
+    @property
+    def host_memory(self) -> int:
+        return ledger_of(self.device).host.limit_of(self.settings.memory)
+
+    @functools.cached_property
+    def offloads_by_itself(self) -> bool:
+        """Whether its own budgets may use the host's memory, which the job's other graphs may need."""
+        return self.settings.memory.host is not None or any(
+            map(marks.offload_mark, self.source.module.graph.nodes)
+        )
+
 
 class Menu:
     def __init__(self, shared: Family, symbols: Mapping[str, int]) -> None:
         self._shared, self._symbols, source = shared, symbols, shared.source
         with shared.planner.lock, progress.showing(f"planning {source.name}"):
-            traced, plan, self._copies = shared.planner.fastest(symbols)
+            host_memory = shared.host_memory if shared.offloads_by_itself else 0
+            traced, plan, self._copies = shared.planner.fastest(symbols, host_memory)
         self.family: Hashable = shared.identity
         self.name = source.name
         self._fastest = _Item(traced, plan=plan)
@@ -95,11 +116,16 @@ class Menu:
         return len(document["inputs"]) + len(document["outputs"]) + len(plan.saved)
 
     def options(self, accumulates: Hashable) -> Sequence[Needs]:
+        """None stands for plans that may not add gradients in place, defer an output or offload of their own."""
+        host_memory = (
+            self._fastest.traced.leeway.host_memory if accumulates is None else self._shared.host_memory
+        )
         with self._shared.planner.lock:
-            if accumulates not in self._options:
+            if (accumulates, host_memory) not in self._options:
+                leeway = Leeway(cast("tuple[str, ...]", accumulates or ()), host_memory=host_memory)
                 with progress.showing(f"looking for leaner plans of {self.name}"):
-                    self._options[accumulates] = self._search(cast("Sequence[str] | None", accumulates))
-            return self._options[accumulates]
+                    self._options[accumulates, host_memory] = self._search(leeway, accumulates is None)
+            return self._options[accumulates, host_memory]
 
     def prepare(self, needs: Needs) -> Specialization:
         """For a plan that is to run."""
@@ -127,19 +153,58 @@ class Menu:
                 outputs[storage_of(node)] = source.result_names[position]
         return names.largest_tensors(self._plan_of(item), item.traced.outline.joint, outputs)
 
-    def _search(self, taken_early: Sequence[str] | None) -> list[Needs]:
-        """None stands for plans that may neither add gradients in place nor defer an output."""
-        recipes, planner = self._shared.recipes if taken_early is not None else [], self._shared.planner
-        deferred = [one for one in recipes if one.is_worthwhile(self._symbols, self.fastest.peak)]
-        traced, offers = planner.for_tight_budgets(self._symbols, self._copies, deferred, taken_early or ())
-        if (peak := planner.cut.get("peak_memory")) is not None and peak != "none":
-            own = self._plan_of(self._fastest).peak_bytes if peak == "min" else _core.parse_size(str(peak))
-            offers = [offer for offer in offers if offer.totals.peak_bytes <= own]
-        options = [Needs.of_offer(offer)._replace(source=_Item(traced, offer)) for offer in offers]
+    def _search(self, leeway: Leeway, is_plain: bool) -> list[Needs]:
+        if is_plain:
+            options = [one for one in self._offers([], leeway) if one.host <= self.fastest.host]
+        else:
+            deferred, options = self._offers_with_deferral(leeway)
+            options += self._offers_without_inputs(deferred, leeway)
         best = min((one.cost for one in options), default=0)
         quickest = min((one.seconds for one in options), default=0.0)
         options = [one._replace(seconds=one.seconds - quickest) for one in options]
         return [*options, self.fastest._replace(cost=best - 1)]
+
+    def _offers_with_deferral(self, leeway: Leeway) -> tuple[list[Recipe], list[Needs]]:
+        """Where its gain is in doubt both ways are tried, so that a smaller batch never needs more."""
+        sizes = [(one, *one.sizes(self._symbols)) for one in self._shared.recipes]
+        sure = [
+            one for one, made, kept in sizes if made > max(_SURE_GAIN * kept, _SURE_SHARE * self.fastest.peak)
+        ]
+        options = self._offers(sure, leeway)
+        lean = min(one.peak for one in (*options, self.fastest))
+        likely = [
+            one for one, made, kept in sizes if one in sure or (kept < lean and made > _LEAST_SHARE * lean)
+        ]
+        more = self._offers(likely, leeway) if likely != sure else []
+        return (likely, options + more) if any(one.peak < lean for one in more) else (sure, options)
+
+    def _offers_without_inputs(self, deferred: Sequence[Recipe], leeway: Leeway) -> list[Needs]:
+        """A block's input is all that it need save, and only a copy of that can be offloaded."""
+        joint = self._fastest.traced.outline.joint
+        inputs = [
+            one["name"]
+            for one in joint.document["inputs"]
+            if one["role"] == "data" and one["name"] in self.weights
+        ]
+        if not inputs or not leeway.host_memory:
+            return []
+        freed = sum(bytes_of(fx_nodes.value_of(joint.nodes[name]), self._symbols) for name in inputs)
+        options = self._offers(deferred, replace(leeway, let_go=(*inputs,)))
+        # Any other breaks the mark on a copy, and so reads the input after all.
+        least = min((one.source.offer.rank[0] for one in options), default=0)
+        return [
+            one._replace(saved=one.saved - freed, cost=one.cost + _LAST_RESORT)
+            for one in options
+            if one.source.offer.rank[0] == least and one.saved < freed
+        ]
+
+    def _offers(self, deferred: Sequence[Recipe], leeway: Leeway) -> list[Needs]:
+        planner = self._shared.planner
+        traced, offers = planner.for_tight_budgets(self._symbols, self._copies, deferred, leeway)
+        if (peak := planner.cut.get("peak_memory")) is not None and peak != "none":
+            own = self._plan_of(self._fastest).peak_bytes if peak == "min" else _core.parse_size(str(peak))
+            offers = [offer for offer in offers if offer.totals.peak_bytes <= own]
+        return [Needs.of_offer(offer)._replace(source=_Item(traced, offer)) for offer in offers]
 
     def _compiled(self, item: _Item) -> Specialization:
         shared = self._shared

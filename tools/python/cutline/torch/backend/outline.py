@@ -14,7 +14,7 @@ from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 from cutline.torch.size_formulas import formulas_in
 
-from . import collectives, overwrites, workspaces
+from . import collectives, overwrites, pieces, workspaces
 from .cpu_values import CpuValues
 from .deferral import Recipe, defer_outputs
 from .external import ExternalCall
@@ -29,7 +29,7 @@ class Outline:
         """`joint` was read at these sizes. The `deferred` outputs are left out."""
         self.joint, self.deferred, self._source = joint, deferred, source
         self.copies = workspaces.LayoutCopies(joint)
-        self._calls: dict[frozenset[str], tuple[dict[str, ExternalCall], CpuValues | None]] = {}
+        self._calls: dict[Hashable, tuple[dict[str, ExternalCall], CpuValues | None]] = {}
         collectives.hold_operands(joint)
         rare_tangents = defer_outputs(joint, deferred)
         # The value that holds each output's elements.
@@ -38,7 +38,7 @@ class Outline:
         self._gradients = _examples_of(joint, joint.document["gradients"])
         trace = _core.parse_trace(joint.to_json(), "graph")
         _note_volatile_tensors(trace, joint, source)
-        trace.rare_tangents = rare_tangents
+        trace.rare_tangents, self._volatile_inputs = rare_tangents, trace.volatile_inputs
 
         self._trace: _core.Trace | _core.SizedTrace = trace
         self._layouts = _symbolic_layouts(source.module) if symbols else []
@@ -56,8 +56,13 @@ class Outline:
     def fits(self, symbols: Mapping[str, int]) -> bool:
         return self._facts_at(symbols) == self._facts
 
-    def trace_at(self, symbols: Mapping[str, int], copies: Mapping[str, int]) -> _core.Trace:
-        """Valid until the next call. `copies` are the bytes that calls take to lay out their operands."""
+    def trace_at(
+        self, symbols: Mapping[str, int], copies: Mapping[str, int], let_go: Sequence[str]
+    ) -> _core.Trace:
+        """Valid until the next call. `copies` are the bytes that calls take to lay out their operands.
+
+        Backward reads the inputs that are `let_go` through copies, as if the script might overwrite them.
+        """
 
         def by_name(groups: list[list[str]], measure: Callable[[fx.Node], int | None]) -> dict[str, int]:
             sizes = [measure(self.joint.nodes[names[0]]) or 0 for names in groups]
@@ -79,19 +84,27 @@ class Outline:
             trace = trace.at(self.joint.formulas.at(symbols), flops)
         own = by_name(self._with_workspace, lambda node: workspaces.library_workspace(node, symbols))
         trace.workspaces = {name: own.get(name, 0) + copies.get(name, 0) for name in {*own, *copies}}
+        split = by_name(self._with_workspace, lambda node: pieces.workspace(node, symbols))
+        trace.workspaces_in_pieces = {name: size for name, size in split.items() if size}
+        trace.volatile_inputs = [*dict.fromkeys([*self._volatile_inputs, *let_go])]
         # Outputs get the strides that were traced, and gradients those of their inputs, as autograd wants.
         trace.output_strides = dense_strides(self._outputs)
         trace.gradient_strides = dense_strides(self._gradients)
         return trace
 
-    def external_calls(self, names: Collection[str]) -> tuple[dict[str, ExternalCall], CpuValues | None]:
-        """Those that a program makes, and on a GPU what they leave on the CPU."""
-        key, joint, device = frozenset(names), self.joint, self._source.device
+    def external_calls(self, names: Mapping[str, bool]) -> tuple[dict[str, ExternalCall], CpuValues | None]:
+        """Those that a program makes, whole or in pieces, and on a GPU what they leave on the CPU."""
+        key, joint, device = frozenset(names.items()), self.joint, self._source.device
         if key not in self._calls:
             on_cpu = CpuValues(self._source.module, joint, names, device) if device.type == "cuda" else None
             calls = {call["name"]: call for call in joint.document["nodes"]}
             self._calls[key] = (
-                {name: ExternalCall(joint, calls[name], device, on_cpu) for name in names},
+                {
+                    name: (pieces.CallInPieces if is_split else ExternalCall)(
+                        joint, calls[name], device, on_cpu
+                    )
+                    for name, is_split in names.items()
+                },
                 on_cpu,
             )
         return self._calls[key]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import fx
@@ -16,7 +17,7 @@ from cutline.graph import Graph
 from cutline.plan import CutOptions, Plan, parse_options
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import JointGraph, read_joint
-from cutline.torch.job.rounds import drop_oldest
+from cutline.torch.tables import drop_oldest
 
 from . import einsum, refusals
 from .deferral import Recipe
@@ -25,6 +26,17 @@ from .source import Source
 
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 _MOST_SEARCHES = 16
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What a plan may do beyond the graph as it was traced."""
+
+    # The weights whose gradients are added in place.
+    taken_early: tuple[str, ...] = ()
+    # The inputs that backward reads only through copies, which may be offloaded.
+    let_go: tuple[str, ...] = ()
+    host_memory: int = 0
 
 
 class Traced(Graph):
@@ -36,15 +48,17 @@ class Traced(Graph):
         lock: threading.RLock,
         symbols: Mapping[str, int],
         copies: Mapping[str, int],
-        taken_early: Collection[str] = (),
+        leeway: Leeway,
     ) -> None:
-        self.outline, self.workspaces = outline, dict[str, int]()
-        self._lock, self._symbols, self._copies, self._taken_early = lock, symbols, copies, taken_early
+        self.outline, self.leeway = outline, leeway
+        self.workspaces, self.workspaces_in_pieces = dict[str, int](), dict[str, int]()
+        self._lock, self._symbols, self._copies = lock, symbols, copies
 
     def borrowed(self) -> _core.Trace:
         """The outline's, for as long as the caller holds the lock."""
-        trace = self.outline.trace_at(self._symbols, self._copies)
-        trace.gradients_taken_early, self.workspaces = [*self._taken_early], trace.workspaces
+        trace = self.outline.trace_at(self._symbols, self._copies, self.leeway.let_go)
+        trace.gradients_taken_early = [*self.leeway.taken_early]
+        self.workspaces, self.workspaces_in_pieces = trace.workspaces, trace.workspaces_in_pieces
         return trace
 
     @functools.cached_property
@@ -66,14 +80,14 @@ class Planner:
         self._outlines: dict[tuple[int, ...], list[Outline]] = defaultdict(list)
         self._searches: dict[object, list[_core.Offer]] = {}
 
-    def fastest(self, symbols: Mapping[str, int]) -> tuple[Traced, Plan, dict[str, int]]:
+    def fastest(self, symbols: Mapping[str, int], host_memory: int) -> tuple[Traced, Plan, dict[str, int]]:
         """Within the budgets that the options put on this graph by itself. Also gives its layout copies."""
-        traced, plan = self._partition(symbols, {})
+        traced, plan = self._partition(symbols, {}, host_memory)
         copies = traced.outline.copies.under(plan, symbols)
         # Only a plan tells the layouts. Small copies are left to the slack, unless the peak is promised.
         least = 0 if self.cut.get("peak_memory") is not None else plan._plan.totals.peak_bytes // 32
         if max(copies.values(), default=0) > least:
-            traced, plan = self._partition(symbols, copies)
+            traced, plan = self._partition(symbols, copies, host_memory)
         return traced, plan, copies
 
     def for_tight_budgets(
@@ -81,12 +95,12 @@ class Planner:
         symbols: Mapping[str, int],
         copies: Mapping[str, int],
         deferred: Sequence[Recipe],
-        taken_early: Collection[str],
+        leeway: Leeway,
     ) -> tuple[Traced, list[_core.Offer]]:
         """The choices that one search finds serve all sizes up to the same powers of two."""
         outline = self._outline(symbols, deferred)
-        traced = Traced(outline, self.lock, symbols, copies, taken_early)
-        key = outline, *taken_early, *(int(abs(size) - 1).bit_length() for size in symbols.values())
+        traced = Traced(outline, self.lock, symbols, copies, leeway)
+        key = outline, leeway, *(int(abs(size) - 1).bit_length() for size in symbols.values())
         earlier = self._searches.pop(key, None)
         offers = self.searcher(traced).offers_like(earlier) if earlier else None
         if not offers:
@@ -98,15 +112,20 @@ class Planner:
 
     def searcher(self, traced: Traced) -> _core.Search:
         """Never kept: it is large, and the budget on a CPU counts it."""
-        return _core.Search(traced.borrowed(), parse_options(self.cut))
+        return _core.Search(traced.borrowed(), self._options_for(traced))
 
-    def _partition(self, symbols: Mapping[str, int], copies: Mapping[str, int]) -> tuple[Traced, Plan]:
+    def _options_for(self, traced: Traced) -> _core.CutOptions:
+        return parse_options(self.cut | {"host_memory": traced.leeway.host_memory})
+
+    def _partition(
+        self, symbols: Mapping[str, int], copies: Mapping[str, int], host_memory: int
+    ) -> tuple[Traced, Plan]:
         while True:
             outline = self._outline(symbols, ())
             try:
-                traced = Traced(outline, self.lock, symbols, copies)
+                traced = Traced(outline, self.lock, symbols, copies, Leeway(host_memory=host_memory))
                 plan, self._copied_outputs = _core.plan_step_again(
-                    traced.borrowed(), parse_options(self.cut), self._copied_outputs
+                    traced.borrowed(), self._options_for(traced), self._copied_outputs
                 )
                 return traced, Plan(traced, plan)
             except UserError as error:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from cutline.torch.job.rounds import drop_oldest
+from cutline.torch.tables import drop_oldest
 
 Made = TypeVar("Made")
 

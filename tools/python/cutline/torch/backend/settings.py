@@ -39,7 +39,7 @@ class Settings:
         report, on_plan = cut.pop("report", None), cut.pop("on_plan", None)
         # PyTorch takes a mode or options, never both. This is its own name for what that mode turns on.
         replays = bool(cut.pop("triton.cudagraphs", mode == "reduce-overhead"))
-        memory = Budget.parse(cut.pop("memory", None))
+        memory = Budget.parse(cut.pop("memory", None), cut.pop("host_memory", None))
         parse_options(cut)
         if on_plan is not None and not callable(on_plan):
             raise UserError(f"on_plan must be a function of the plan, not {on_plan!r}")

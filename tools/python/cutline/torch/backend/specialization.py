@@ -15,6 +15,7 @@ import torch
 from torch import fx
 
 from cutline import _core
+from cutline.errors import UserError
 from cutline.plan import Plan
 from cutline.torch import _private
 from cutline.torch.fx_graph import DTYPES
@@ -52,6 +53,7 @@ class Call:
     # Those whose gradients the plan expects to be added in place.
     weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
     homes: dict[str, torch.Tensor] = field(default_factory=dict)
+    offloaded: _core.Offloaded | None = None
 
 
 class _Backward(NamedTuple):
@@ -95,9 +97,14 @@ class Specialization:
         self._native = self._load(program)
         self._is_random = _core.draws_numbers(plan._plan)
 
-        calls, self._cpu_values = outline.external_calls(_core.external_calls(self._plan))
+        in_pieces = _core.external_calls(self._plan)
+        calls, self._cpu_values = outline.external_calls(in_pieces)
         self._calls = {name: call.at(symbols) for name, call in calls.items()}
-        self._workspaces = traced.workspaces
+        self._workspaces = {
+            name: (traced.workspaces_in_pieces if is_split else traced.workspaces).get(name, 0)
+            for name, is_split in in_pieces.items()
+        }
+        self._host_memory = traced.leeway.host_memory if self._plan.totals.host_bytes else 0
         self.calls_pytorch = bool(self._calls)
 
         wiring = Wiring(source, outline, program, symbols)
@@ -131,14 +138,7 @@ class Specialization:
             for place, one in enumerate(wiring.early)
             if one.role == "parameter" or place in self._updated
         ]
-        self._graphs = None
-        if settings.replays and self._cpu_values:
-            unsafe = [name for name in calls if _private.cannot_be_captured(joint.nodes[name])]
-            if unsafe or self._cpu_values.were_traced:
-                reason = f"'{unsafe[0]}' cannot be replayed" if unsafe else "it has values on the CPU"
-                warnings.warn(f"Cutline does not capture one graph, since {reason}.", stacklevel=1)
-            else:
-                self._graphs = CudaGraphs(self._gpu)
+        self._graphs = CudaGraphs(self._gpu) if settings.replays and self._can_be_captured() else None
 
         first_result = len(wiring.early)
         sources = self._native.saved_sources()
@@ -166,6 +166,12 @@ class Specialization:
         """The outputs and the saved tensors. Empties `args`."""
         call, tensors = Call(self), [*self._inputs(args)]
         args.clear()
+        if self._host_memory:
+            if torch.cuda.is_current_stream_capturing():
+                raise UserError(
+                    "a graph that offloads cannot be captured; give it host_memory=0 and no such marks"
+                )
+            call.offloaded = _core.Offloaded(self._host_memory)
         if self._cpu_values:
             self._cpu_values.take_inputs(self._input_names, tensors, call.on_cpu)
         # The tree of graphs would update a copy of an input that is off its boundary.
@@ -223,6 +229,9 @@ class Specialization:
             gradients = self._graphs.run(key, run, tensors, kind="backward", lasting=lasting)
         else:
             gradients = run(tensors)
+        if not retain:
+            # Autograd keeps the call for as long as the script keeps its loss.
+            call.offloaded = None
         results = [*code.gradients(gradients)]
         if accumulator is not None:
             added = accumulator.remainders
@@ -246,6 +255,19 @@ class Specialization:
             *((one, 0) for one in dropped),
             *((names.get(one, ~one), size) for one, size in backward),
         ]
+
+    def _can_be_captured(self) -> bool:
+        if not self._cpu_values:
+            return False
+        nodes = self._joint.nodes
+        reasons = [
+            f"'{name}' cannot be replayed" for name in self._calls if _private.cannot_be_captured(nodes[name])
+        ]
+        reasons += ["it has values on the CPU"] * self._cpu_values.were_traced
+        reasons += ["it offloads"] * bool(self._host_memory)
+        if reasons:
+            warnings.warn(f"Cutline does not capture one graph, since {reasons[0]}.", stacklevel=1)
+        return not reasons
 
     def _forward(self, call: Call, make_room: MakeRoom | None, tensors: list[Any]) -> list[Any]:
         """The seed comes last. A graph with no random op leaves the device's generator alone."""
@@ -315,10 +337,10 @@ class Specialization:
 
         def call_external(node: str, operands: list[Any]) -> list[Any]:
             if make_room := hooks[0]:
-                make_room(self._calls[node].result_bytes + self._workspaces.get(node, 0))
+                make_room(self._calls[node].result_bytes + self._workspaces[node])
             return _private.handles_of(self._calls[node](_private.tensors_of(operands), call.on_cpu))
 
-        handles, calls = _private.handles_of(tensors), (call_external, *hooks)
+        handles, calls = _private.handles_of(tensors), (call_external, *hooks, call.offloaded)
         tensors.clear()
         try:
             if self._gpu < 0:

@@ -24,10 +24,12 @@ _CONVOLUTIONS = ("convolution", "convolution_backward")
 
 
 def has_one(node: fx.Node) -> bool:
+    return fx_nodes.op_name(node) in _CONVOLUTIONS or is_attention(node)
+
+
+def is_attention(node: fx.Node) -> bool:
     op = fx_nodes.op_name(node)
-    return op in _CONVOLUTIONS or (
-        op.startswith(("_scaled_dot_product", "_flash_attention")) and "math" not in op
-    )
+    return op.startswith(("_scaled_dot_product", "_flash_attention")) and "math" not in op
 
 
 def library_workspace(node: fx.Node, symbols: Mapping[str, int]) -> int:

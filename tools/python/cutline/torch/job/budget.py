@@ -1,4 +1,4 @@
-"""The `memory` option."""
+"""The `memory` and `host_memory` options."""
 
 from __future__ import annotations
 
@@ -15,15 +15,22 @@ class Budget:
     # None stands for all that the device has.
     limit: int | None = None
     is_min: bool = False
+    # None stands for this rank's share of half the machine's.
+    host: int | None = None
 
     @staticmethod
-    def parse(given: object) -> Budget:
-        if given is None or given in ("min", "none"):
-            return Budget(is_min=given == "min")
-        try:
-            return Budget(_core.parse_size(str(given)))
-        except UserError as error:
-            raise UserError(f'memory must be a size or "min": {error}') from None
+    def parse(memory: object, host_memory: object = None) -> Budget:
+        host = None if host_memory is None else _size_of(host_memory, "host_memory must be a size")
+        if memory is None or memory in ("min", "none"):
+            return Budget(is_min=memory == "min", host=host)
+        return Budget(_size_of(memory, 'memory must be a size or "min"'), host=host)
+
+
+def _size_of(given: object, rule: str) -> int:
+    try:
+        return _core.parse_size(str(given))
+    except UserError as error:
+        raise UserError(f"{rule}: {error}") from None
 
 
 def in_mib(size: float) -> str:

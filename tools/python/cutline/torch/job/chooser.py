@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch
+
+from cutline.torch.tables import drop_oldest
 
 from .budget import Budget
 from .excesses import Excesses
@@ -14,7 +16,7 @@ from .holes import all_fit
 from .keeper import Keeper
 from .meters import Meter, Reading
 from .recorder import Recorder
-from .rounds import Graph, Round, drop_oldest
+from .rounds import Graph, Round
 from .timeline import Needs, leanest
 
 # While the rest of the round is unknown, fastest plans may take this share of the room. A stated budget is a
@@ -55,6 +57,8 @@ class Chooser:
         # The remembered rounds that began as this one has.
         self._pasts: list[Round] = []
         self._overhead = 0
+        # The pinned memory that is left for the call at hand and those after it.
+        self.host_room = 0
         # What the round adds to its base under the fastest plans.
         self._roomy_rise = 0
 
@@ -85,7 +89,8 @@ class Chooser:
         forecast, choices = self.allotment
         return forecast.top(choices) <= forecast.top(forecast.leanest())
 
-    def for_training(self, graph: Graph, accumulates: Hashable, budget: Budget) -> Needs:
+    def for_training(self, graph: Graph, accumulates: Hashable, budget: Budget, host_room: int) -> Needs:
+        self.host_room = host_room
         current, key = self._recorder.round, (graph.family, accumulates)
         position = len(current.visits) if current else 0
         pasts = self._pasts if current else self._recorder.history.starting_with(key)
@@ -148,9 +153,13 @@ class Chooser:
         others = min(max((level - saved) / max(graph.weight_bytes, 1) - 1, 0), 64)
         # With gradients and Adam's state, weights take four times their size.
         self.keeper.expect_the_unseen(not self._is_roomy(4 * level, int(graph.fastest.peak * (1 + others))))
-        needs = leanest(options, others)
+        host = self.host_room if budget.is_min or not self._fits_on_device(graph, options, level) else 0
+        needs = leanest(options, others, host)
         if level + needs.peak > limit:
-            needs = leanest(options, 0)
+            roomy = [
+                one for one in options if level + one.peak * self._meter.spread <= limit and one.host <= host
+            ]
+            needs = leanest(roomy, others, host) if roomy else leanest(options, 0, host)
         if level + needs.peak > limit or self.excesses.failure:
             # Only a whole round tells how much would do.
             is_first = all(past.limit != limit for past in self._recorder.history.rounds())
@@ -159,16 +168,28 @@ class Chooser:
                 raise NothingFits(needs, level)
         return needs
 
+    def _fits_on_device(self, graph: Graph, options: Sequence[Needs], level: int) -> bool:
+        """Whether the rest of an unseen round seems to. What is pinned stays so, and is not pinned lightly."""
+        current = self._recorder.round
+        base, done = (current.base, len(current.visits)) if current else (level, 0)
+        to_come = min(max(base / max(graph.weight_bytes, 1) - 1 - done, 0), 64)
+        needs = leanest(options, to_come)
+        # Each holds what it saves, and the inputs that it might let go.
+        each = needs.saved - min(0, *(one.saved for one in options))
+        return level + (needs.peak + to_come * each) * self._meter.spread <= self.limit
+
     def _outside(self) -> int:
         return self.read().level - self._recorder.saved()
 
     def _most_demanding(self, graph: Graph) -> Forecast:
         taken, outside = self._recorder.round.choices if self._recorder.round else [], self._outside()
-        forecasts = [Forecast(past, taken, graph, outside) for past in self._pasts]
+        forecasts = [Forecast(past, taken, graph, outside, self.host_room) for past in self._pasts]
         return max(forecasts, key=lambda one: one.top(one.fastest()))
 
     def _goes_as(self, expected: Forecast, graph: Graph, position: int) -> bool:
         if not any(one is expected.past for one in self._pasts) or expected.graphs[position] is not graph:
+            return False
+        if self.allotment and self.allotment.choices[position].host > self.host_room:
             return False
         return (expected.base_at(position, self._outside()) - expected.base) * _STEADY * 4 <= self.limit
 

@@ -9,14 +9,14 @@ from collections.abc import Hashable, Sequence
 from .rounds import Graph, Round
 from .timeline import Needs
 
-# A smaller call may need more: an output under 1.5 times what deferring would keep is made whole, and so is
-# what its reader makes of it.
-_UNDEFERRED = 3
-
 
 class Forecast:
-    def __init__(self, past: Round, taken: Sequence[Needs], graph: Graph, outside: int) -> None:
-        """Earlier calls have `taken` their plans, and the job holds `outside` besides what they saved."""
+    def __init__(self, past: Round, taken: Sequence[Needs], graph: Graph, outside: int, host: int) -> None:
+        """Earlier calls have `taken` their plans, and the job holds `outside` besides what they saved.
+
+        The calls to come may pin `host` between them.
+        """
+        self._host = host + sum(one.host for one in taken)
         self.past, self.timeline, self._taken = past, past.timeline, taken
         position, graphs = len(taken), past.graphs()
         self.base = self.base_at(position, outside)
@@ -29,7 +29,7 @@ class Forecast:
 
     @property
     def key(self) -> Hashable:
-        return *(one[:5] for one in self._taken), *map(weakref.ref, self.graphs)
+        return self._host, *(one[:5] for one in self._taken), *map(weakref.ref, self.graphs)
 
     def base_at(self, position: int, outside: int) -> int:
         """If the job holds that as the call begins."""
@@ -48,18 +48,13 @@ class Forecast:
         ]
 
     def leanest(self) -> list[Needs]:
-        return self.timeline.leanest(self.menus, self.growth)
+        return self.timeline.leanest(self.menus, self.growth, self._host)
 
     def allot(self, ceiling: int) -> list[Needs]:
-        return self.timeline.allot(self.menus, ceiling - self.base, self.growth)
+        return self.timeline.allot(self.menus, ceiling - self.base, self.growth, self._host)
 
     def top(self, choices: Sequence[Needs]) -> int:
         return self.base + self.timeline.top(choices, self.growth)
 
     def _sized(self, graph: Graph, needs: Needs) -> Needs:
-        if graph is self._graph or self.is_same_size:
-            return needs
-        if self.growth > 1:
-            return needs.scaled(self.growth)
-        undeferred = min(graph.fastest.forward, _UNDEFERRED * needs.outputs)
-        return needs._replace(forward=max(needs.forward, undeferred))
+        return needs if graph is self._graph or self.growth == 1 else needs.scaled(self.growth)

@@ -18,6 +18,7 @@ from cutline.torch import progress
 from . import chart, refusals, statement
 from .budget import MIB, Budget
 from .chooser import Allotment, Chooser, NothingFits, may_risk
+from .host import HostMemory
 from .keeper import MakeRoom
 from .meters import Meter, Reading, meter_of
 from .recorder import Recorder, Ticket
@@ -33,6 +34,7 @@ _NEGLIGIBLE = 2048
 class Ledger:
     def __init__(self, device: torch.device, meter: Meter) -> None:
         self.device, self.meter, self._recorder = device, meter, Recorder(meter.spread)
+        self.host = HostMemory(device)
         # The pages that show the job's timeline.
         self.reports: set[Path] = set()
         self._lock = threading.RLock()
@@ -43,7 +45,8 @@ class Ledger:
         self._announced: set[Hashable] = set()
 
     def is_negligible(self, needs: Needs, budget: Budget) -> bool:
-        return budget == Budget() and needs.peak * _NEGLIGIBLE < self.meter.capacity
+        is_free = budget.limit is None and not budget.is_min and not needs.host
+        return is_free and needs.peak * _NEGLIGIBLE < self.meter.capacity
 
     def is_small(self, needs: Needs, budget: Budget) -> bool:
         """Whether a first call is likely to get its fastest plan."""
@@ -77,7 +80,15 @@ class Ledger:
             chooser = self._chooser_for(budget, (graph.family, accumulates))
             if is_first:
                 chooser.begin_round()
-            needs = self._prepared(graph, chooser, lambda: chooser.for_training(graph, accumulates, budget))
+            self.host.begin_call(budget, is_first)
+
+            def choose() -> Needs:
+                while True:
+                    needs = chooser.for_training(graph, accumulates, budget, self.host.room(budget))
+                    if self.host.pin(needs.host, budget):
+                        return needs
+
+            needs = self._prepared(graph, chooser, choose)
             if is_first:
                 self._announce()
             now = chooser.read()
@@ -171,7 +182,7 @@ class Ledger:
         except NothingFits as cause:
             lean = Allotment(cause.forecast, cause.forecast.leanest()) if cause.forecast else None
             account = self._account(chooser.limit, lean)
-            error = refusals.refusal(cause, graph, account, chooser, self._recorder, self.meter)
+            error = refusals.refusal(cause, graph, account, chooser, self._recorder, self.meter, self.host)
             # The script may try again, with a smaller batch or more room.
             chooser.excesses.failure = 0
             if cause.forecast:

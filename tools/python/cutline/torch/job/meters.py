@@ -177,7 +177,7 @@ class HostMeter(Meter):
     spread = 1.125
 
     def __init__(self) -> None:
-        self._capacity = min([os.sysconf("SC_PHYS_PAGES") * _PAGE, *cgroup_limits(Path("/"))])
+        self._capacity = machine_memory()
 
     @property
     def capacity(self) -> int:
@@ -212,6 +212,10 @@ class HostMeter(Meter):
 @functools.cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
+
+
+def machine_memory() -> int:
+    return min([os.sysconf("SC_PHYS_PAGES") * _PAGE, *cgroup_limits(Path("/"))])
 
 
 def cgroup_limits(root: Path) -> list[int]:

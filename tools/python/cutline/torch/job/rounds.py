@@ -5,7 +5,9 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
+
+from cutline.torch.tables import drop_oldest
 
 from .holes import Event
 from .timeline import Kind, Needs, Timeline
@@ -111,11 +113,6 @@ class History:
 
     def forget(self, past: Round) -> None:
         self._rounds.get(past.visits[0].key, {}).pop(past.shape, None)
-
-
-def drop_oldest(table: dict[Any, Any], most: int) -> None:
-    if len(table) > most:
-        del table[next(iter(table))]
 
 
 def _keep_tighter_bounds(old: Timeline, fresh: Timeline) -> None:

@@ -39,6 +39,7 @@ class Account:
     base: int
     holdings: Holdings
     columns: list[Column] = field(default_factory=list)
+    host: int = 0
 
     def fixed_rows(self) -> list[tuple[str, int]]:
         """What the job holds as a round begins. Gradients that are made later count with their graphs."""
@@ -57,7 +58,7 @@ class Account:
 def account(
     device: torch.device, limit: int, base: int, shown: Round | None = None, choices: Sequence[Needs] = ()
 ) -> Account:
-    made = Account(device, limit, base, holdings_on(device))
+    made = Account(device, limit, base, holdings_on(device), host=sum(one.host for one in choices))
     if not shown:
         return made
     timeline, names = shown.timeline, [visit.name for visit in shown.visits]
@@ -81,7 +82,9 @@ def account(
 def headline(top: int, limit: int, choices: Sequence[Needs]) -> str:
     added = sum(one.seconds for one in choices)
     cost = f"saving memory adds a predicted {added * 1e3:,.0f} ms" if added else "the fastest plans fit"
-    return f"a step takes {in_mib(top)} of {in_mib(limit)}; {cost}"
+    host = sum(one.host for one in choices)
+    offloads = f" and offloads {in_mib(host)}" if host else ""
+    return f"a step takes {in_mib(top)} of {in_mib(limit)}{offloads}; {cost}"
 
 
 def text(shown: Account) -> str:
@@ -94,15 +97,18 @@ def text(shown: Account) -> str:
         ("eager code, with outputs and finished gradients", peak.eager),
         ("slack", shown.limit - shown.base - peak.total),
         ("budget", shown.limit),
+        *([("offloaded, in pinned host memory", shown.host)] if shown.host else []),
     ]
     heading = f"The job's memory on {shown.device} at its peak ({peak.label}), as planned:"
     return "\n".join([heading, *(f"  {in_mib(size):>12}  {what}" for what, size in rows)])
 
 
-def refusal(shown: Account, least: int, graph: str, tensors: Sequence[tuple[int, str]]) -> str:
+def refusal(
+    shown: Account, least: int, graph: str, tensors: Sequence[tuple[int, str]], cause: str = ""
+) -> str:
     lines = [
         f"the job does not fit {in_mib(shown.limit)} on {shown.device}. "
-        f'The least that works is memory="{-(-least // MIB)}MiB".'
+        f'The least that works is memory="{-(-least // MIB)}MiB".{cause}'
     ]
     if to_come := shown.holdings.state_to_come:
         lines.append(f"That allows {in_mib(to_come)} for state that the optimizer has yet to make.")

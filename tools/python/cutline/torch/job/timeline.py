@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 
 from cutline import _core
 
+# Graphs share the host too, so none takes more of it than spares the device.
+_HOST_WEIGHT = 1 / 4
+
 
 class Needs(NamedTuple):
     """One plan's bytes, inputs apart."""
 
     # At its peak, outputs included.
     forward: int
+    # Less any input that it offloads, and so lets go. That may make it negative.
     saved: int
     outputs: int
     # At its peak, with what was saved but without the outputs, which are the script's to keep or drop.
@@ -27,12 +31,16 @@ class Needs(NamedTuple):
     source: Any = None
     # Predicted. On a menu, what it takes beyond the fastest.
     seconds: float = 0
+    # Pinned, from forward to backward.
+    host: int = 0
 
     @staticmethod
     def of(totals: _core.Totals, cost: int = 0, source: Any = None) -> Needs:
         outputs = max(totals.held - totals.saved_bytes, 0)
         backward = max(totals.backward_peak - outputs, 0)
-        return Needs(totals.forward_peak, totals.saved_bytes, outputs, backward, cost, source)
+        return Needs(
+            totals.forward_peak, totals.saved_bytes, outputs, backward, cost, source, host=totals.host_bytes
+        )
 
     @staticmethod
     def of_offer(offer: _core.Offer) -> Needs:
@@ -46,12 +54,17 @@ class Needs(NamedTuple):
         return max(self.forward, self.backward)
 
     def scaled(self, factor: float) -> Needs:
-        return Needs._make([*(int(size * factor) for size in self[:4]), *self[4:]])
+        grown = Needs._make([*(int(size * factor) for size in self[:4]), *self[4:]])
+        return grown._replace(saved=max(grown.saved, self.saved), host=int(self.host * factor))
 
 
-def leanest(options: Sequence[Needs], others: float) -> Needs:
+def leanest(options: Sequence[Needs], others: float, host: int = 0) -> Needs:
     """For a graph that runs while that many others like it wait for their backward."""
-    return min(options, key=lambda one: (one.peak + others * one.saved, one.cost))
+
+    def standing(one: Needs) -> tuple[float, ...]:
+        return max(one.host, host), one.peak + others * (one.saved + _HOST_WEIGHT * one.host), one.cost
+
+    return min(options, key=standing)
 
 
 class Kind(enum.Enum):
@@ -105,7 +118,7 @@ class Timeline:
         running = {span.first: needs.forward}
         for index in span.backwards:
             retains = self.moments[index].kind is Kind.RETAINING
-            running[index] = needs.backward + more_outputs + needs.saved * retains
+            running[index] = needs.backward + more_outputs + max(needs.saved, 0) * retains
         return needs.saved + more_outputs, running
 
     def keeps_outputs(self, call: int) -> bool:
@@ -136,14 +149,26 @@ class Timeline:
         loads = zip(self.moments, self.loads(choices, growth), strict=True)
         return max(load for moment, load in loads if moment.kind is not Kind.EAGER)
 
-    def leanest(self, menus: Sequence[Sequence[Needs]], growth: float = 1) -> list[Needs]:
-        weights = sorted({0, 1, len(menus), 1 << 20})
-        starts = [[leanest(menu, weight) for menu in menus] for weight in weights]
+    def leanest(self, menus: Sequence[Sequence[Needs]], growth: float = 1, host: int = 0) -> list[Needs]:
+        """The earliest calls have the first pick of the `host`'s memory, since they wait longest."""
+        floors = [min(one.host for one in menu) for menu in menus]
+
+        def start(weight: int) -> list[Needs]:
+            choices, spare = [], host - sum(floors)
+            for menu, floor in zip(menus, floors, strict=True):
+                choices.append(leanest(menu, weight, floor + spare))
+                spare -= choices[-1].host - floor
+            return choices
+
+        starts = map(start, sorted({0, 1, len(menus), 1 << 20}))
         return min(starts, key=lambda choices: self.top(choices, growth))
 
-    def allot(self, menus: Sequence[Sequence[Needs]], room: int, growth: float = 1) -> list[Needs]:
+    def allot(
+        self, menus: Sequence[Sequence[Needs]], room: int, growth: float = 1, host: int = 0
+    ) -> list[Needs]:
         """From the leanest plans, takes the best gain per byte that still fits, until none does."""
-        choices = self.leanest(menus, growth)
+        choices = self.leanest(menus, growth, host)
+        spare = max(host - sum(one.host for one in choices), 0)
         loads = self.loads(choices, growth)
         shares = [self.shares(call, needs) for call, needs in enumerate(choices)]
 
@@ -160,13 +185,15 @@ class Timeline:
         while pending:
             _, minus_call, place, cost_before = heapq.heappop(pending)
             call, span = -minus_call, self.spans[-minus_call]
-            if choices[call].cost != cost_before:
+            more_host = menus[call][place].host - choices[call].host
+            if choices[call].cost != cost_before or more_host > spare:
                 continue
             wanted, before = self.shares(call, menus[call][place]), loads[span.first : span.last + 1]
             after = [load + new - old for load, new, old in zip(before, wanted, shares[call], strict=True)]
             if any(new > max(room, old) for new, old in zip(after, before, strict=True)):
                 continue
             choices[call], shares[call], loads[span.first : span.last + 1] = menus[call][place], wanted, after
+            spare -= more_host
             for move in moves(call):
                 heapq.heappush(pending, move)
         return choices
