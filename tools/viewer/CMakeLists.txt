@@ -33,7 +33,7 @@ function(embed_scripts folder)
 endfunction()
 
 embed_scripts(drawing words model tree layout draw)
-embed_scripts(page dom state summary timeline tradeoff tensors graph compare inspector main)
+embed_scripts(page dom state summary timeline link tradeoff tensors graph compare inspector main)
 cutline_embed(cutline_viewer viewer_html page/index.html)
 cutline_embed(cutline_viewer viewer_page_style page/page.css)
 cutline_embed(cutline_viewer viewer_drawing_style drawing/drawing.css)

@@ -10,7 +10,7 @@
 namespace cutline::viewer {
 namespace {
 
-// A task takes about 50 bytes of the page in each plan, so this keeps the trade-off to some 5 MB.
+// A task or a copy takes about 50 bytes of the page in each plan, so this keeps the trade-off to some 5 MB.
 constexpr size_t kMostFrontierTasks = 100'000;
 constexpr size_t kFewestFrontierPlans = 4;
 
@@ -24,11 +24,13 @@ Plan beside(const Plan& plan, Graph graph, Choice choice) {
   return other;
 }
 
-// Recompute marks that one model can obey may leave another with no cut.
+// Marks that one model can obey may leave another with no cut.
 std::optional<Plan> plan_if_possible(const Trace& trace, const CutOptions& options) {
   try {
     return plan_step(trace, options);
   } catch (const UserError&) {
+    return std::nullopt;
+  } catch (const BudgetError&) {
     return std::nullopt;
   }
 }
@@ -36,7 +38,8 @@ std::optional<Plan> plan_if_possible(const Trace& trace, const CutOptions& optio
 // Evenly spaced, both ends included.
 std::vector<FrontierPoint> thinned(std::vector<FrontierPoint> points) {
   size_t tasks = 1;
-  for (const FrontierPoint& point : points) tasks = std::max(tasks, point.choice.step.tasks.size());
+  for (const FrontierPoint& point : points)
+    tasks = std::max(tasks, point.choice.step.tasks.size() + point.choice.step.transfers.size());
   const size_t most = std::max(kMostFrontierTasks / tasks, kFewestFrontierPlans);
   if (points.size() <= most) return points;
   std::vector<FrontierPoint> kept;
@@ -76,7 +79,8 @@ void add_distance_bases(const Trace& trace, CutOptions options, PageData& data) 
 
 void add_alternatives(const Plan& plan, const Trace& trace, PageData& data) {
   add_saving_everything(plan, trace, data);
-  CutOptions plain{.device = plan.options.device, .target = plan.options.target};
+  CutOptions plain{
+      .device = plan.options.device, .target = plan.options.target, .host_memory = plan.options.host_memory};
   // The pytorch model has one cut, so the ways to fit a budget come from the other.
   add_frontier(plan, trace, plan.options.model == CutModel::Pytorch ? plain : plan.options, data);
   plain.model = CutModel::Pytorch;

@@ -26,6 +26,21 @@ std::string escaped(std::string_view text) {
   return end < text.size() ? safe + "..." : safe;
 }
 
+// How a value that crosses the cut is drawn. Its box's name starts with the word.
+struct Crossing {
+  std::string_view word, fill, line;
+};
+
+constexpr Crossing kSaved{"saved", "#fbe3ad", "#e69f00"}, kOffloaded{"offloaded", "#e2dcfc", "#785ef0"};
+
+std::string style_of_edge(std::string_view from, std::string_view to) {
+  for (const Crossing& crossing : {kSaved, kOffloaded}) {
+    if (from.starts_with(crossing.word) || to.starts_with(crossing.word))
+      return fmt::format(" [color=\"{}\", penwidth=2]", crossing.line);
+  }
+  return "";
+}
+
 class DotWriter {
  public:
   explicit DotWriter(const Plan& plan)
@@ -44,9 +59,13 @@ class DotWriter {
     write_pass(Pass::Forward, "forward");
     write_cut();
     write_pass(Pass::Backward, "backward");
-    for (const auto& [from, to] : edges_) {
-      const bool crosses = from.starts_with("saved") || to.starts_with("saved");
-      text_ += fmt::format("  {} -> {}{};\n", from, to, crosses ? " [color=\"#e69f00\", penwidth=2]" : "");
+    for (const auto& [from, to] : edges_)
+      text_ += fmt::format("  {} -> {}{};\n", from, to, style_of_edge(from, to));
+    if (!plan_.step.transfers.empty()) {
+      text_ += fmt::format(
+          "  legend [label=\"offloaded values wait in host memory\", shape=note, style=filled, "
+          "fillcolor=\"{}\", color=\"{}\"];\n",
+          kOffloaded.fill, kOffloaded.line);
     }
     return text_ + "}\n";
   }
@@ -95,9 +114,10 @@ class DotWriter {
 
   void write_cut() {
     for (const SavedValue& saved : summarize(problem_, plan_).saved) {
-      const std::string box = fmt::format("saved{}", saved.value);
-      text_ += fmt::format("  {} [label=\"saved: {}\\n{}, {}\", fillcolor=\"#fbe3ad\", color=\"#e69f00\"];\n",
-                           box, escaped(saved.name), to_string(saved.type), format_size(saved.bytes));
+      const auto& [word, fill, line] = saved.is_offloaded ? kOffloaded : kSaved;
+      const std::string box = fmt::format("{}{}", word, saved.value);
+      text_ += fmt::format("  {} [label=\"{}: {}\\n{}, {}\", fillcolor=\"{}\", color=\"{}\"];\n", box, word,
+                           escaped(saved.name), to_string(saved.type), format_size(saved.bytes), fill, line);
       if (!sources_[saved.value].empty()) edges_.emplace(sources_[saved.value], box);
       sources_[saved.value] = box;
     }

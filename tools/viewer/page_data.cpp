@@ -36,9 +36,10 @@ int add_once(std::vector<T>& items, const T& item) {
 
 std::string json_of(const Totals& totals) {
   return fmt::format(
-      R"({{"peak":{},"saved":{},"forwardFlops":{},"recomputedFlops":{},"traffic":{},"launches":{},"seconds":{}}})",
+      R"({{"peak":{},"saved":{},"forwardFlops":{},"recomputedFlops":{},"traffic":{},"launches":{},"seconds":{},)"
+      R"("host":{},"stalled":{}}})",
       totals.peak_bytes, totals.saved_bytes, totals.forward_flops, totals.recomputed_flops,
-      totals.traffic_bytes, totals.launches, totals.seconds);
+      totals.traffic_bytes, totals.launches, totals.seconds, totals.memory.host, totals.stalled_seconds);
 }
 
 // Those that differ from the defaults, by their command-line names.
@@ -53,6 +54,7 @@ std::string json_of(const CutOptions& options) {
     add("peak-memory", *options.peak_memory);
   }
   if (options.saved_bytes) add("saved-bytes", *options.saved_bytes);
+  if (options.host_memory > 0) add("host-memory", options.host_memory);
   if (options.model == CutModel::Pytorch) add("model", literal("pytorch"));
   if (options.objective == Objective::Flops) add("objective", literal("flops"));
   if (options.distance_base) add("distance-base", *options.distance_base);
@@ -61,6 +63,17 @@ std::string json_of(const CutOptions& options) {
   if (!options.rewrite) add("no-rewrite", true);
   if (!options.chunk) add("no-chunk", true);
   return fmt::format("{{{}}}", fmt::join(members, ","));
+}
+
+std::string json_of(const std::vector<Transfer>& transfers) {
+  std::vector<std::string> rows;
+  rows.reserve(transfers.size());
+  for (const Transfer& transfer : transfers) {
+    rows.push_back(fmt::format("[{},{},{},{},{},{:.7g},{:.7g},{:.7g}]", transfer.lifetime,
+                               int{transfer.pass == Pass::Forward}, transfer.freed, transfer.issued,
+                               transfer.awaited, transfer.begins, transfer.ends, transfer.stall));
+  }
+  return list(rows);
 }
 
 // Adds one plan's rows to the tables.
@@ -100,8 +113,8 @@ class PlanWriter {
     std::vector<int> kernels;
     kernels.reserve(writes.size());
     for (TaskId task = 0; task < std::ssize(writes); ++task) kernels.push_back(kernel(task, writes[task]));
-    return fmt::format(R"({{"kernels":{},"buffers":{},"saved":{}}})", list(kernels), list(buffers),
-                       list(saved()));
+    return fmt::format(R"({{"kernels":{},"buffers":{},"saved":{},"copies":{}}})", list(kernels),
+                       list(buffers), list(saved()), json_of(plan_.step.transfers));
   }
 
  private:

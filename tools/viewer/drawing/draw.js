@@ -5,6 +5,7 @@ var BOXES_IN_A_FILE = 240;
 var WIDEST_RIBBON = 24;
 // Where a pill has many readers, the ribbons that climb or fall further than this are faint until selected.
 var FAR = 220;
+var LEGEND_HEIGHT = 24;
 
 function tag(name, attributes, content) {
   var pairs = Object.keys(attributes).map(function (key) {
@@ -94,6 +95,7 @@ function drawRibbons(pill, index, largest) {
   var y = centreOf(pill).y;
   var ribbon = function (from, to, bytes) {
     var style = pill.readers.length > 3 && Math.abs(to.y - from.y) > FAR ? "ribbon far" : "ribbon";
+    if (pill.fate === "offloaded") style += " offloaded";
     var width = 1 + (WIDEST_RIBBON * bytes) / largest;
     return tag("path", {class: style, "data-ribbon": index, "stroke-width": width, d: curve([from, to], true)});
   };
@@ -109,11 +111,11 @@ function drawPill(pill, index) {
     return tensor.name;
   });
   var middle = pill.x + pill.width / 2;
-  var content = tooltip("saved: " + names.join(", ") + (names.length < pill.tensors.length ? ", …" : "")) +
+  var content = tooltip(pill.fate + ": " + names.join(", ") + (names.length < pill.tensors.length ? ", …" : "")) +
     rectangle(pill, 12) +
     label("name middle", middle, pill.y + 15, pill.caption[0]) +
     label("detail middle", middle, pill.y + 29, pill.caption[1]);
-  return tag("g", {class: "box saved", "data-pill": index}, content);
+  return tag("g", {class: "box " + pill.fate, "data-pill": index}, content);
 }
 
 function drawEdge(edge) {
@@ -158,19 +160,27 @@ function drawScene(scene) {
   return headings.concat(frames, ribbons, edges, boxes, scene.pills.map(drawPill)).join("\n");
 }
 
+// The page has a legend of its own.
+function drawLegend(x, y) {
+  var swatch = rectangle({x: x, y: y, width: 22, height: 12}, 6);
+  return tag("g", {class: "key offloaded"}, swatch + label("detail", x + 28, y + 10, "offloaded to host memory"));
+}
+
 // A whole SVG file. render.cpp calls this.
 /* exported drawFile */
 function drawFile(tablesJson, scheduleJson, style) {
   var tables = readTables(tablesJson);
   var tree = buildTree(readSchedule(tables, scheduleJson));
   var scene = layOut(tree, firstOpen(tree, BOXES_IN_A_FILE));
-  var size = {width: Math.ceil(scene.width), height: Math.ceil(scene.height)};
+  var hasLegend = tree.schedule.copies.length > 0;
+  var size = {width: Math.ceil(scene.width), height: Math.ceil(scene.height) + (hasLegend ? LEGEND_HEIGHT : 0)};
   var content = [
     tooltip(tables.name),
     tag("style", {}, style),
     tag("rect", {width: size.width, height: size.height, fill: "#fff"}),
     drawScene(scene),
   ];
+  if (hasLegend) content.push(drawLegend(MARGIN, scene.height));
   var attributes = {
     xmlns: "http://www.w3.org/2000/svg",
     class: "drawing",

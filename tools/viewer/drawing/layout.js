@@ -193,19 +193,20 @@ function addReader(pill, item, buffer) {
   reader.last = buffer;
 }
 
-// One pill for all that a box of forward saves.
+// One pill for all that a box of forward saves, and one for all that it offloads.
 function gatherPills(tree) {
   var pills = [];
   var byMaker = Object.create(null);
-  var saved = Object.create(null);
+  var fates = Object.create(null);
   tree.schedule.saved.forEach(function (entry) {
-    saved["$" + entry.tensor.name] = true;
+    fates["$" + entry.tensor.name] = entry.fate;
   });
   tree.schedule.buffers.forEach(function (buffer) {
-    if (!buffer.tensor || !saved["$" + buffer.tensor.name] || tree.schedule.tasks[buffer.first].backward) return;
+    var fate = buffer.tensor && fates["$" + buffer.tensor.name];
+    if (!fate || tree.schedule.tasks[buffer.first].backward) return;
     var maker = shownAs(tree.itemOfTask[buffer.first]);
-    var key = maker.kind === "task" ? "$" + buffer.tensor.name : maker.key;
-    if (!byMaker[key]) pills.push((byMaker[key] = {maker: maker, tensors: [], readers: [], bytes: 0}));
+    var key = maker.kind === "task" ? "$" + buffer.tensor.name : fate + " " + maker.key;
+    if (!byMaker[key]) pills.push((byMaker[key] = {maker: maker, fate: fate, tensors: [], readers: [], bytes: 0}));
     var pill = byMaker[key];
     pill.tensors.push(buffer.tensor);
     pill.bytes += buffer.tensor.bytes;
@@ -219,6 +220,7 @@ function gatherPills(tree) {
     pill.caption = only
       ? [shorten(only.name, 30), formatSize(pill.bytes) + " · " + shorten(formatType(only), 26)]
       : [formatSize(pill.bytes), count(pill.tensors.length, "tensor")];
+    if (pill.fate === "offloaded") pill.caption[1] = "offloaded · " + pill.caption[1];
     pill.width = Math.max(cellsOf(pill.caption[0]), cellsOf(pill.caption[1]) * 0.91, 11) * CELL + 2 * PADDING;
     pill.height = PILL_HEIGHT;
   });

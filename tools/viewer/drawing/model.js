@@ -54,7 +54,7 @@ function readTask(tables, row, index) {
   };
 }
 
-// A buffer is alive from task `first` to task `last`. A workspace has no tensor.
+// A buffer is alive from task `first` to task `last`, but for its `absences`. A workspace has no tensor.
 function readBuffers(tables, numbers) {
   var buffers = [];
   for (var i = 0; i < numbers.length; i += 7) {
@@ -73,18 +73,43 @@ function readBuffers(tables, numbers) {
       note: tables.notes[numbers[i + 6]],
       overwrites: overwritten,
       readers: [],
+      absences: [],
     });
   }
   return buffers;
 }
 
-// Largest first.
-function readSaved(tables, numbers) {
+// A copy starts before task `issued` at the earliest, and the card needs it done before task `awaited`. One to the
+// card ends an absence of its buffer, which lasts from task `freed` up to `issued`.
+function readCopy(buffers, row) {
+  var copy = {
+    buffer: buffers[row[0]],
+    toHost: row[1] === 1,
+    freed: row[2],
+    issued: row[3],
+    awaited: row[4],
+    begins: row[5],
+    ends: row[6],
+    stall: row[7],
+  };
+  copy.buffer.use = "offloaded";
+  if (!copy.toHost) copy.buffer.absences.push(copy);
+  return copy;
+}
+
+// Largest first, those that are offloaded among them.
+function readSaved(tables, numbers, copies) {
+  var offloaded = Object.create(null);
+  copies.forEach(function (copy) {
+    offloaded["$" + copy.buffer.tensor.name] = true;
+  });
   var saved = [];
   for (var i = 0; i < numbers.length; i += 3) {
+    var tensor = tables.tensors[numbers[i]];
     saved.push({
       order: i,
-      tensor: tables.tensors[numbers[i]],
+      tensor: tensor,
+      fate: offloaded["$" + tensor.name] ? "offloaded" : "saved",
       note: tables.notes[numbers[i + 1]],
       twin: tables.tensors[numbers[i + 2]],
     });
@@ -120,5 +145,8 @@ function readSchedule(tables, json) {
   });
   var buffers = readBuffers(tables, schedule.buffers);
   connect(tasks, buffers);
-  return {tasks: tasks, buffers: buffers, saved: readSaved(tables, schedule.saved)};
+  var copies = schedule.copies.map(function (row) {
+    return readCopy(buffers, row);
+  });
+  return {tasks: tasks, buffers: buffers, copies: copies, saved: readSaved(tables, schedule.saved, copies)};
 }

@@ -1,18 +1,22 @@
 // Two plans side by side, and the control for the distance base.
 
 const MOST_FLIPS_LISTED = 300;
+const OFFLOADING_FIGURES = [
+  {key: "host", title: "Host memory", format: formatSize},
+  {key: "stalled", title: "Waiting for copies", format: formatSeconds},
+];
 const basePlans = plans.filter((plan) => plan.role === "base");
 const ownBase = basePlans.find((plan) => plan.base === plans[0].base);
 
-function flipList(id, title, mine, theirs) {
-  const others = new Set(theirs.saved.map(({tensor}) => tensor.name));
-  const flipped = mine.saved.map(({tensor}) => tensor).filter(({name}) => !others.has(name));
+function flipList(id, title, fate, mine, theirs) {
+  const others = new Set(tensorsWithFate(theirs.saved, fate).map(({name}) => name));
+  const flipped = tensorsWithFate(mine.saved, fate).filter(({name}) => !others.has(name));
   const bytes = sum(flipped, (tensor) => tensor.bytes);
   return html("div", {id},
     html("h3", {}, title, " ",
       html("span", {class: "hint"}, `${count(flipped.length, "tensor")}, ${formatSize(bytes)}`)),
     html("div", {class: "scroll rows"}, flipped.slice(0, MOST_FLIPS_LISTED).map((tensor, index) =>
-      memoryRow({tensor, bytes: tensor.bytes, use: "saved"}, index))),
+      memoryRow({tensor, bytes: tensor.bytes, use: fate}, index))),
     flipped.length > MOST_FLIPS_LISTED &&
       html("p", {class: "hint"}, `and ${flipped.length - MOST_FLIPS_LISTED} smaller`));
 }
@@ -23,15 +27,21 @@ function showDifference() {
     html("th", {scope: "row"}, title),
     [first, second].map((value) => html("td", {}, html("data", {value}, format(value)))),
     html("td", {}, formatChange(first, second)));
-  const figures = [...FIGURES, {key: "traffic", title: "Memory traffic", format: formatSize}];
+  const eitherOffloads = offloads(state.plan) || offloads(state.other);
+  const figures = [...FIGURES, ...(eitherOffloads ? OFFLOADING_FIGURES : []),
+    {key: "traffic", title: "Memory traffic", format: formatSize}];
   show(byId("difference"),
     html("table", {},
       html("tr", {}, html("td"),
         ["This plan", "The other", "Change"].map((title) => html("th", {scope: "col"}, title))),
       figures.map(({key, title, format}) => line(key, title, format, state.plan.totals[key], state.other.totals[key])),
       line("nodes", "Recomputed nodes", String, recomputedNames(mine).size, recomputedNames(theirs).size)),
-    flipList("only-here", "Saved only by this plan", mine, theirs),
-    flipList("only-there", "Saved only by the other", theirs, mine));
+    flipList("only-here", "Saved only by this plan", "saved", mine, theirs),
+    flipList("only-there", "Saved only by the other", "saved", theirs, mine),
+    eitherOffloads && [
+      flipList("offloaded-here", "Offloaded only by this plan", "offloaded", mine, theirs),
+      flipList("offloaded-there", "Offloaded only by the other", "offloaded", theirs, mine),
+    ]);
 }
 
 byId("base").max = basePlans.length - 1;

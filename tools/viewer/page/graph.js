@@ -246,10 +246,11 @@ byId("zoom-in").addEventListener("click", () => zoomBy(1.25));
 byId("zoom-out").addEventListener("click", () => zoomBy(0.8));
 byId("zoom-fit").addEventListener("click", () => fitView(true));
 byId("fold-all").addEventListener("click", refold);
-show(byId("graph-legend"), legend(["forward", "saved", "recomputed", "backward"]));
 
 views.push((changed) => {
   if (changed.has("plan")) {
+    const crossing = offloads(state.plan) ? ["saved", "offloaded"] : ["saved"];
+    show(byId("graph-legend"), legend(["forward", ...crossing, "recomputed", "backward"]));
     graph.tree = buildTree(scheduleOf(state.plan));
     graph.cursor = null;
     graph.open = Object.assign(firstOpen(graph.tree, BOXES_AT_FIRST), graph.open);

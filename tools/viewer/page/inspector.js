@@ -26,6 +26,7 @@ function showMoment() {
   if (!task) return;
   const alive = aliveAt(schedule, state.moment);
   const live = schedule.live[state.moment];
+  const absent = sum(schedule.buffers.filter((buffer) => isAbsent(buffer, state.moment)), (buffer) => buffer.bytes);
   const more = () => {
     aliveLimit += 5 * ALIVE_AT_A_TIME;
     showMoment();
@@ -42,6 +43,8 @@ function showMoment() {
       shares.map(([layer, bytes]) => html("i", {class: layer, style: `flex:${bytes / live}`}))),
     html("p", {class: "legend"},
       shares.map(([layer, bytes]) => html("span", {}, swatch(layer), `${layer} ${formatSize(bytes)}`))),
+    absent > 0 && html("p", {class: "hint"},
+      "Another ", html("data", {id: "absent", value: absent}, formatSize(absent)), " is on the host."),
     html("div", {class: "scroll"},
       html("div", {id: "alive", class: "rows"}, alive.slice(0, aliveLimit).map(memoryRow)),
       alive.length > aliveLimit && html("button", {type: "button", "data-key": " more", onclick: more},
@@ -77,7 +80,7 @@ function tensorDetails({name, tensor}, schedule) {
   const buffers = schedule.buffers.filter((buffer) => buffer.tensor && buffer.tensor.name === name);
   const again = buffers.find((buffer) => buffer.use === "recomputed");
   const {note} = saved || again || {};
-  const fate = saved ? "saved" : again ? "recomputed" : buffers.length > 0 ? buffers[0].use : "";
+  const fate = saved ? saved.fate : again ? "recomputed" : buffers.length > 0 ? buffers[0].use : "";
   const absent = tensor.node
     ? "This plan never puts it in memory under this name."
     : "An input: alive for the whole step, and not counted.";
@@ -92,15 +95,18 @@ function tensorDetails({name, tensor}, schedule) {
   ];
 }
 
-function kernelDetails({task}) {
+function kernelDetails({task}, {copies}) {
   const code = tables.code[task.row].map((text) => tables.texts[text]).join("");
   const runs = (role) => links(task.runs.filter((run) => run.role === role).map((run) => run.node), nodeLink);
   const amount = (id, bytes) => html("data", {id, value: bytes}, formatSize(bytes));
+  const late = copies.filter((copy) => copy.awaited === task.index && copy.stall > 0);
   return [
     facts(
       ["Traffic", ["reads ", amount("bytes-read", task.bytesRead),
         ", writes ", amount("bytes-written", task.bytesWritten)]],
       ["Predicted", `${formatSeconds(task.seconds)}${task.launches === 1 ? "" : ` in ${task.launches} launches`}`],
+      ["Waits", late.length > 0 && [`${formatSeconds(sum(late, (copy) => copy.stall))} to copy `,
+        links([...new Set(late.map((copy) => copy.buffer.tensor))], tensorLink)]],
       ["Matrix work", task.flops > 0 && formatFlops(task.flops)],
       ["Module", task.node.scope],
       ["Computes", runs(passOf(task))],
@@ -116,14 +122,18 @@ function nodeDetails({name, node}, schedule) {
   const where = (role) => links([...state.tasks].filter(runsAs(role)), kernelLink);
   const saved = schedule.saved.filter(({tensor}) => state.tensors.has(tensor.name));
   return facts(...originFacts(node), ["In forward", where("forward")], ["Recomputed", where("recomputed")],
-    ["In backward", where("backward")], ["Saves", links(saved.map(({tensor}) => tensor), tensorLink)]);
+    ["In backward", where("backward")], ["Saves", links(tensorsWithFate(saved, "saved"), tensorLink)],
+    ["Offloads", links(tensorsWithFate(saved, "offloaded"), tensorLink)]);
 }
 
 function moduleDetails(selection, schedule) {
-  const saved = schedule.saved.map(({tensor}) => tensor).filter((tensor) => isInModule(scopeOf(tensor), selection));
+  const saved = schedule.saved.filter(({tensor}) => isInModule(scopeOf(tensor), selection));
+  const offloaded = tensorsWithFate(saved, "offloaded");
+  const total = (some) => `${formatSize(sum(some, (tensor) => tensor.bytes))} in ${count(some.length, "tensor")}`;
   return facts(
-    ["Saves", `${formatSize(sum(saved, (tensor) => tensor.bytes))} in ${count(saved.length, "tensor")}`],
-    ["Largest first", links(saved, tensorLink)],
+    ["Saves", total(tensorsWithFate(saved, "saved"))],
+    ["Offloads", offloaded.length > 0 && total(offloaded)],
+    ["Largest first", links(saved.map(({tensor}) => tensor), tensorLink)],
     ["Runs in", count(state.tasks.size, "kernel")],
     ["Predicted", formatSeconds(sum([...state.tasks], (task) => task.seconds))]);
 }

@@ -16,7 +16,7 @@ show(byId("provenance"), `Every figure is predicted by Cutline’s cost model fo
   "Memory leaves out the inputs, parameters among them. ",
   planWithRole("pytorch")
     ? "PyTorch’s cut is costed with Cutline’s kernels."
-    : "PyTorch’s cut is missing, because under its bans no cut obeys this graph’s recompute marks.");
+    : "PyTorch’s cut is missing, because under its bans no cut obeys this graph’s marks.");
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape" && state.selection && !event.target.matches("input")) select(null);

@@ -3,9 +3,11 @@
 const tables = readTables(byId("tables").textContent);
 const plans = tables.plans;
 const planWithRole = (role) => plans.find((plan) => plan.role === role);
+const offloads = (plan) => plan.totals.host > 0;
 
-// The layers of the timeline, bottom first. A workspace counts as temporary.
-const LAYERS = ["gradient", "output", "saved", "recomputed", "temporary"];
+// The layers of the timeline, bottom first. A workspace counts as temporary, and an offloaded buffer only while it is
+// on the card.
+const LAYERS = ["gradient", "output", "saved", "offloaded", "recomputed", "temporary"];
 const layerOf = (buffer) => (buffer.use === "workspace" ? "temporary" : buffer.use);
 
 const state = {
@@ -26,13 +28,19 @@ const state = {
 // Each is told which fields of the state have changed.
 const views = [];
 
+// `changes` has the bytes that arrive on the card at each task, less those that leave.
+function addChanges(changes, {bytes, first, until, absences}) {
+  changes[first] += bytes;
+  changes[until + 1] -= bytes;
+  for (const {freed, issued} of absences) {
+    changes[freed] -= bytes;
+    changes[issued] += bytes;
+  }
+}
+
 function addLevels(schedule) {
   const levels = new Map(LAYERS.map((layer) => [layer, new Float64Array(schedule.tasks.length + 1)]));
-  for (const buffer of schedule.buffers) {
-    const changes = levels.get(layerOf(buffer));
-    changes[buffer.first] += buffer.bytes;
-    changes[buffer.until + 1] -= buffer.bytes;
-  }
+  for (const buffer of schedule.buffers) addChanges(levels.get(layerOf(buffer)), buffer);
   for (const level of levels.values()) {
     for (let i = 1; i < level.length; i++) level[i] += level[i - 1];
   }
@@ -49,11 +57,16 @@ function scheduleOf(plan) {
   return schedules.get(plan.schedule);
 }
 
-// Largest first.
+const isAbsent = (buffer, moment) => buffer.absences.some(({freed, issued}) => freed <= moment && moment < issued);
+
+// On the card. Largest first.
 function aliveAt(schedule, moment) {
-  const alive = schedule.buffers.filter((buffer) => buffer.first <= moment && moment <= buffer.until);
+  const alive = schedule.buffers.filter((buffer) =>
+    buffer.first <= moment && moment <= buffer.until && !isAbsent(buffer, moment));
   return alive.sort((a, b) => b.bytes - a.bytes);
 }
+
+const tensorsWithFate = (entries, fate) => entries.filter((entry) => entry.fate === fate).map(({tensor}) => tensor);
 
 function recomputedNames(schedule) {
   const runs = schedule.tasks.flatMap((task) => task.runs);
@@ -118,7 +131,7 @@ function planName(plan) {
     pytorch: `PyTorch’s cut: ${peak}`,
     frontier: `Peak ${peak}, ${formatSeconds(plan.totals.seconds)}`,
     base: `Distance base ${plan.base}: ${peak}`,
-  }[plan.role];
+  }[plan.role] + (offloads(plan) ? `, ${formatSize(plan.totals.host)} offloaded` : "");
 }
 
 // Fills a select element with every plan, and has it set one field of the state.

@@ -51,7 +51,8 @@ function blame(schedule, peak) {
   return [
     "The peak is ", html("b", {}, formatSize(peak)), ` in ${passOf(schedule.tasks[schedule.peakAt])}, `,
     `${formatShare(bytesIn(layer) / peak)} of it `,
-    {gradient: "gradients. ", output: "outputs. "}[layer] || `${layer} tensors. `,
+    {gradient: "gradients. ", output: "outputs. ", offloaded: "tensors on their way to or from the host. "}[layer] ||
+      `${layer} tensors. `,
     largest && ["The largest tensor is ", tensorLink(largest.tensor),
       ` (${formatSize(largest.bytes)}`, replaced && [", written over ", tensorLink(replaced.tensor)], ")"],
     path && bytes > largest.bytes && ["; ", linkTo(endOf(path, 40), () => select({kind: "module", path, exact: true})),
@@ -71,10 +72,27 @@ function remedies({peak, seconds}) {
     price(bargain) < 0.95 && bargain !== lower[0] && [...offer(bargain), ", or as low as "], offer(lower[0]), "."];
 }
 
+function offloading({saved, copies}, {host, stalled}) {
+  const busy = sum(copies, (copy) => copy.ends - copy.begins);
+  const figure = (id, value, format) => html("b", {}, html("data", {id, value}, format(value)));
+  return [
+    swatch("offloaded"), "Beside what it saves on the card, it offloads ",
+    `${count(tensorsWithFate(saved, "offloaded").length, "tensor")} to `,
+    figure("host", host, formatSize), " of host memory. ",
+    `The link is predicted to be busy for ${formatSeconds(busy)}, of which `,
+    figure("stalled", stalled, formatSeconds), " is not hidden.",
+  ];
+}
+
 function verdict() {
   const {totals} = state.plan;
   if (totals.peak === 0) return "This step needs no memory beyond its inputs.";
-  return [html("p", {}, blame(scheduleOf(state.plan), totals.peak)), html("p", {}, remedies(totals))];
+  const schedule = scheduleOf(state.plan);
+  return [
+    html("p", {}, blame(schedule, totals.peak)),
+    offloads(state.plan) && html("p", {}, offloading(schedule, totals)),
+    html("p", {}, remedies(totals)),
+  ];
 }
 
 function commandLine(options) {

@@ -22,7 +22,8 @@ function listedTensors() {
   const words = byId("tensor-search").value.toLowerCase().split(/\s+/);
   const matches = (entry) => {
     const {tensor, twin} = entry;
-    const extras = [tensor.node ? tensor.node.op : "", twin ? "two types" : "", withLayersMerged(scopeOf(tensor))];
+    const flags = [twin ? "two types" : "", entry.fate === "offloaded" ? "offloaded" : ""];
+    const extras = [tensor.node ? tensor.node.op : "", ...flags, withLayersMerged(scopeOf(tensor))];
     const text = [...COLUMNS.map((column) => column.text(entry)), ...extras].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   };
@@ -44,14 +45,18 @@ function headerCell(column) {
 
 function tensorRow(entry, index, columns) {
   const {tensor, twin} = entry;
-  const flag = twin &&
-    html("span", {class: "flag", title: `The same value is also saved as ${twin.dtype}: ${twin.name}`}, "two types");
+  const flags = [
+    entry.fate === "offloaded" &&
+      html("span", {class: "flag offloaded", title: "It waits for backward in host memory"}, "offloaded"),
+    twin &&
+      html("span", {class: "flag", title: `The same value is also saved as ${twin.dtype}: ${twin.name}`}, "two types"),
+  ];
   const cell = (column) => {
     const text = column.text(entry);
     const content = column.amount
       ? html("data", {value: tensor.bytes, title: `${tensor.bytes} bytes`}, text)
       : html("span", {title: text}, column.isPath ? endOf(text, 26) : text);
-    return html("td", {class: column.key}, column.key === "name" && flag, content);
+    return html("td", {class: column.key}, column.key === "name" && flags, content);
   };
   return listRow("tr", index, {
     "data-key": tensor.name,
@@ -73,9 +78,11 @@ function showTensors(scrollToSelection) {
   show(byId("tensor-more"), `Show more (${listed.length - table.limit} left)`);
   const bytes = sum(listed, (entry) => entry.tensor.bytes);
   const twins = listed.filter((entry) => entry.twin).length;
+  const offloaded = sum(tensorsWithFate(listed, "offloaded"), (tensor) => tensor.bytes);
   show(byId("tensor-total"), listed.length < saved.length && `${listed.length} of `,
     `${count(saved.length, "tensor")}, `,
-    html("data", {value: bytes}, formatSize(bytes)), twins > 0 && `; ${twins} hold a value that is kept in two types`);
+    html("data", {value: bytes}, formatSize(bytes)), offloaded > 0 && `, of which ${formatSize(offloaded)} offloaded`,
+    twins > 0 && `; ${twins} hold a value that is kept in two types`);
   if (wanted >= 0) byId("tensor-scroll").scrollTop = element.tBodies[0].rows[wanted].offsetTop - 90;
 }
 

@@ -66,9 +66,7 @@ function drawOverlay() {
   const changes = new Float64Array(schedule.tasks.length + 1);
   const shaded = state.selection && state.selection.kind !== "kernel";
   for (const buffer of shaded ? schedule.buffers : []) {
-    if (!buffer.tensor || !state.tensors.has(buffer.tensor.name)) continue;
-    changes[buffer.first] += buffer.bytes;
-    changes[buffer.until + 1] -= buffer.bytes;
+    if (buffer.tensor && state.tensors.has(buffer.tensor.name)) addChanges(changes, buffer);
   }
   let level = 0;
   const heights = schedule.tasks.map((_, i) => (level += changes[i]));
@@ -123,9 +121,11 @@ views.push((changed) => {
   if (changed.has("plan") || changed.has("size")) {
     const {levels} = scheduleOf(state.plan);
     // A scalar loss would be a legend for nothing that shows.
-    const shows = (layer) =>
-      layer !== "output" || levels.get(layer).some((bytes) => bytes > state.plan.totals.peak / 500);
-    show(byId("timeline-legend"), legend(LAYERS.filter(shows)));
+    const shows = {
+      output: levels.get("output").some((bytes) => bytes > state.plan.totals.peak / 500),
+      offloaded: offloads(state.plan),
+    };
+    show(byId("timeline-legend"), legend(LAYERS.filter((layer) => shows[layer] !== false)));
     drawTimeline();
   }
   drawOverlay();

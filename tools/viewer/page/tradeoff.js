@@ -20,7 +20,7 @@ function drawPoint(plan, x, y, isTabStop) {
   }[plan.role] || (() => svg("circle", {r: 3.5}));
   const pick = (event) => pickPoint(plan, event);
   return svg("g", {
-    class: `point ${plan.role}${plan === state.plan ? " current" : ""}`,
+    class: `point ${plan.role}${offloads(plan) ? " offloads" : ""}${plan === state.plan ? " current" : ""}`,
     transform: `translate(${x} ${y})`,
     tabindex: isTabStop ? 0 : -1,
     role: "button",
@@ -55,6 +55,7 @@ function drawCurve() {
     svg("path", {class: "axis", d: `M${left} ${floor}H${right}`}),
     ticks(0, widest, 4).filter(Number.isInteger).map((bytes) =>
       svg("text", {x: x(bytes), y: floor + 17, "text-anchor": "middle"}, tickText(formatSize(bytes)))),
+    curvePlans.some(offloads) && key("offloads", "offloads", right - 215),
     planWithRole("pytorch") && key("pytorch", "PyTorch", right - 135),
     key("everything", "save all", right - 55),
     budget.bytes <= widest && svg("path", {class: "budget", d: `M${x(budget.bytes)} ${top}V${floor}`}),
