@@ -55,6 +55,7 @@ Offloading Offloader::choose(const std::vector<ValueId>& saved, const Recipe& re
     return true;
   };
   for (const Offload mark : {Offload::Must, Offload::Prefer}) {
+    if (mark == Offload::Prefer && recipe.passes_over_preferences) break;
     for (const ValueId value : saved) {
       if (marks_[value] == mark) take(value, chosen.values);
     }

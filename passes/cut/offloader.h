@@ -2,6 +2,8 @@
 // stage's.
 #pragma once
 
+#include <algorithm>
+
 #include "passes/cut/scheduler.h"
 
 namespace cutline {
@@ -16,8 +18,7 @@ class Offloader {
   int64_t host_memory() const { return host_memory_; }
   // What the values that must be offloaded take. Nothing may be picked if that is more.
   int64_t required_bytes() const;
-  // Its mark, or Free if it cannot leave the card.
-  Offload mark_of(ValueId value) const { return marks_[value]; }
+  bool has_preferences() const { return host_memory_ > 0 && std::ranges::count(marks_, Offload::Prefer) > 0; }
 
   // It never takes more than the host's memory.
   Offloading choose(const std::vector<ValueId>& saved, const Recipe& recipe) const;

@@ -68,6 +68,11 @@ std::vector<Candidate> Partitioner::candidates() {
   };
   std::ranges::for_each(peaks(), add);
   add(search);
+  for (size_t i = 0, count = evaluator_.offloader().has_preferences() ? all.size() : 0; i < count; ++i) {
+    Recipe recipe = all[i].recipe;
+    recipe.passes_over_preferences = true;
+    if (std::optional<Candidate> one = candidate(recipe)) all.push_back(*std::move(one));
+  }
   // Other graphs share the host, so one that takes less of it stays even if it is slower.
   for (const Recipe& recipe : offloading_recipes(search, hull)) {
     if (std::optional<Candidate> one = candidate(recipe)) all.push_back(*std::move(one));
@@ -84,8 +89,9 @@ std::optional<Candidate> Partitioner::candidate(const Recipe& recipe) const {
   if (!recipe.offloaded_shares.empty() && std::ssize(recipe.offloaded_shares) != evaluator_.stages().count)
     return std::nullopt;
   const Choice choice = evaluator_.evaluate(recipe);
-  const std::optional<Rank> rank = evaluator_.rank(choice);
+  std::optional<Rank> rank = evaluator_.rank(choice);
   if (!rank || !fits(choice.totals, std::nullopt, options_.saved_bytes)) return std::nullopt;
+  rank->broken_marks += recipe.passes_over_preferences;
   return Candidate{.recipe = recipe, .rank = *rank, .totals = choice.totals};
 }
 

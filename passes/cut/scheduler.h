@@ -21,6 +21,8 @@ struct Recipe {
   std::vector<double> offloaded_shares;
   // Whether to offload only what lowers the peak, and to wait for a copy rather than raise it.
   bool seeks_lowest_peak = false;
+  // Whether values that are marked offload=prefer stay on the card, as they must once the host is full.
+  bool passes_over_preferences = false;
 };
 
 class Scheduler {

@@ -40,7 +40,8 @@ void PinnedPool::reserve(int64_t bytes, int64_t limit) {
       process_bytes -= lacking;
       check_cuda(status, fmt::format("pin {} bytes of host memory for offloading", bytes));
     }
-    slabs_.push_back({{static_cast<std::byte*>(memory), static_cast<size_t>(size)}});
+    auto* const start = static_cast<std::byte*>(memory);
+    slabs_.push_back({{start, static_cast<size_t>(size)}, {{start, size}}});
     lacking -= size;
   }
 }
@@ -61,20 +62,33 @@ HostCopy PinnedPool::take_one(int64_t bytes) {
   Pieces pieces;
   std::vector<Slab*> owners;
   for (Slab& slab : slabs_) {
-    const int64_t size = std::min(bytes, std::ssize(slab.memory) - slab.filled);
-    if (size == 0) continue;
-    pieces.push_back(slab.memory.subspan(slab.filled, size));
-    owners.push_back(&slab);
-    slab.filled += pinned_size(size);
-    ++slab.pieces;
-    bytes -= size;
+    while (bytes > 0 && !slab.unused.empty()) {
+      const auto [start, room] = *slab.unused.begin();
+      const int64_t size = std::min(bytes, room), taken = pinned_size(size);
+      slab.unused.erase(start);
+      if (taken < room) slab.unused.emplace(start + taken, room - taken);
+      pieces.emplace_back(start, size);
+      owners.push_back(&slab);
+      bytes -= size;
+    }
   }
   ensure(bytes == 0, "the pinned pool has less room than it reserved");
   return {new Pieces(std::move(pieces)), [this, owners = std::move(owners)](const Pieces* done) {
-            delete done;
+            const std::unique_ptr<const Pieces> owned(done);
             const std::scoped_lock lock(mutex_);
-            for (Slab* slab : owners) slab->filled = --slab->pieces == 0 ? 0 : slab->filled;
+            for (size_t i = 0; i < owners.size(); ++i)
+              owners[i]->give_back((*done)[i].data(), pinned_size(std::ssize((*done)[i])));
           }};
+}
+
+void PinnedPool::Slab::give_back(std::byte* start, int64_t bytes) {
+  if (const auto next = unused.extract(start + bytes)) bytes += next.mapped();
+  const auto after = unused.lower_bound(start);
+  if (after != unused.begin() && std::prev(after)->first + std::prev(after)->second == start) {
+    std::prev(after)->second += bytes;
+  } else {
+    unused.emplace(start, bytes);
+  }
 }
 
 void PinnedPool::trim() {
@@ -82,7 +96,7 @@ void PinnedPool::trim() {
   const ContextScope scope(gpu_);
   check_cuda(driver().cuStreamSynchronize(static_cast<CUstream>(stream_)), "finish its copies");
   slabs_.remove_if([](const Slab& slab) {
-    if (slab.pieces > 0) return false;
+    if (slab.unused.empty() || slab.unused.begin()->second < std::ssize(slab.memory)) return false;
     warn_on_failure(driver().cuMemFreeHost(slab.memory.data()), "unpin host memory");
     process_bytes -= std::ssize(slab.memory);
     return true;
@@ -92,7 +106,9 @@ void PinnedPool::trim() {
 int64_t PinnedPool::unused_bytes() const {
   const std::scoped_lock lock(mutex_);
   int64_t bytes = 0;
-  for (const Slab& slab : slabs_) bytes += std::ssize(slab.memory) - slab.filled;
+  for (const Slab& slab : slabs_) {
+    for (const auto& [start, size] : slab.unused) bytes += size;
+  }
   return bytes;
 }
 

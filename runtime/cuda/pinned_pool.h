@@ -3,6 +3,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <mutex>
 
 #include "runtime/cuda/gpu.h"
@@ -28,11 +29,13 @@ class PinnedPool {
   int64_t unused_bytes() const;
 
  private:
-  // It fills from the front, and is empty again once its last piece has come back.
+  // One copy cannot span two of them.
   struct Slab {
+    void give_back(std::byte* start, int64_t bytes);
+
     std::span<std::byte> memory;
-    int64_t filled = 0;
-    int pieces = 0;
+    // The stretches that nothing uses, by their starts. No two touch.
+    std::map<std::byte*, int64_t> unused;
   };
 
   HostCopy take_one(int64_t bytes);

@@ -109,6 +109,30 @@ def test_waiting_calls_share_the_limit_and_give_their_memory_back():
     assert _core.unused_pinned_bytes(0) == _core.pinned_bytes()
 
 
+def test_a_call_that_waits_long_keeps_no_other_room_from_reuse():
+    given = leaves()
+    run = compiled(marked(CheckpointPolicy.MUST_CPU_OFFLOAD), host_memory="140KiB")
+    # One piece of pinned memory, which both calls then share.
+    _core.reserve_pinned(0, 128 << 10, 1 << 20)
+    kept = run(*given)
+    results = [gradients([run(*given)], given) for _ in range(3)]
+    assert_same_bits(gradients([kept], given), results[-1])
+    assert _core.pinned_bytes() == 128 << 10
+
+
+def test_preferences_of_several_graphs_yield_to_the_limit_that_one_states():
+    step, given, results = marked(CheckpointPolicy.PREFER_CPU_OFFLOAD), leaves(), []
+    first, second = compiled(step), compiled(lambda *all_given: step(*all_given), host_memory="100KiB")
+    for _ in range(3):
+        output = second(second(first(*given), *given[1:]), *given[1:])
+        results.append(gradients([output], given))
+    assert 0 < _core.pinned_bytes() <= 100 << 10
+    assert_same_bits(results[0], results[-1])
+    plans = []
+    compiled(lambda *all_given: step(*all_given) + 1, on_plan=plans.append)(*given)
+    assert len(plans[-1].offloaded) == 4
+
+
 def test_a_backward_that_lacks_a_tangent():
     def two(step, x, *weights):
         return step(x, *weights[:2]), step(x, *weights[2:])

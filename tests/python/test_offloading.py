@@ -46,6 +46,20 @@ print(json.dumps(result | {"reserved": torch.cuda.max_memory_reserved(), "warnin
 """
 
 
+ODD_STRIDES = """
+import torch, torch.nn.functional as F
+def attend(x, w):
+    *parts, gate = (x @ w).split([768, 768, 768, 12], -1)
+    q, k, v = (one.contiguous().unflatten(-1, (12, 64)).transpose(1, 2) for one in parts)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True).sum() + gate.sum()
+x, w = (torch.empty(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True) for shape in [(1, 32768, 64), (64, 2316)])
+plans = []
+with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+    torch.compile(attend, backend="cutline", options={"memory": "min", "on_plan": plans.append})(x, w).backward()
+print(len(plans[-1].summary["in_pieces"]))
+"""
+
+
 def job(how, layers, length, pinned_mib=None, **options):
     limit = {} if pinned_mib is None else {"CUTLINE_GPUSIM_PINNED_MIB": str(pinned_mib)}
     return json.loads(
@@ -77,13 +91,26 @@ def test_a_job_offloads_less_where_pinning_fails():
     last = job("whole", 4, 1 << 18, pinned_mib=1100, memory="8GiB", host_memory="16GiB")
     assert last["reserved"] <= 8192 * MIB
     assert 0 < last["bytes_to_host"] <= 1100 * MIB
-    assert {*last["warnings"]} == {"Cutline will offload less, since the system refuses to pin more."}
+    assert {*last["warnings"]} == {"Cutline will offload less, since it cannot pin more host memory."}
 
 
 @pytest.mark.slow
 def test_a_refusal_says_that_pinning_failed():
     last = job("prepare", 16, 1 << 18, pinned_mib=1, memory="10752MiB", host_memory="9GiB")
     assert "failed to pin" in last["refusal"]
+
+
+def test_a_kernel_gets_aligned_pieces():
+    assert output_of("-c", ODD_STRIDES, dry=True) == "2\n"
+
+
+def test_the_default_pins_no_more_than_the_machine_has_free(monkeypatch):
+    card = host.HostMemory(torch.device("cuda", 0))
+    monkeypatch.setattr(host._core, "available_memory_bytes", lambda: 64 * MIB)
+    with pytest.warns(UserWarning, match="will offload less"):
+        assert not card.pin(60 * MIB, Budget())
+    assert card.room(Budget()) <= 30 * MIB
+    assert "only 64 MiB free" in card.explanation()
 
 
 def test_local_ranks_share_half_of_the_machine(monkeypatch):

@@ -34,6 +34,7 @@ CHECKS = ["goldens", "gradients", "sanitizer", "programs"]
 PEERS = ["inductor", "eager", "checkpoint"]
 TIMINGS = [
     *(f"jobs {model} {mode}" for mode in ("cutline", *PEERS) for model in ("llama1b", "gpt2")),
+    *(f"jobs offloading {mode}" for mode in ("cutline", "recomputing", "checkpoint")),
     *(f"kernels {step}" for step in STEPS),
     "loss",
     "device",

@@ -19,7 +19,7 @@ from typing import Any
 import cutline
 import torch
 import transformers
-from gpu_kit.jobs import LLAMA_1B
+from gpu_kit.models import LLAMA_1B
 
 RUN = Path(__file__).resolve().parents[2] / "build/gpusim/run"
 SMALL = LLAMA_1B | {

@@ -18,7 +18,7 @@ from typing import Any
 import cutline.torch
 import torch
 import transformers
-from gpu_kit.jobs import LLAMA_1B
+from gpu_kit.models import LLAMA_1B
 from memory_bench import RUN, SMALL
 
 WRAPPERS: dict[str, Any] = {

@@ -36,6 +36,16 @@ def scalar_rate() -> float:
     return 2 * _CHAIN * x.numel() / seconds_of(lambda: fused(x))
 
 
+def link_rates() -> dict[str, float]:
+    """Bytes a second between the card and pinned memory."""
+    on_card = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+    on_host = torch.empty_like(on_card, device="cpu", pin_memory=True)
+    return {
+        "to_host": on_card.nbytes / seconds_of(lambda: on_host.copy_(on_card, non_blocking=True)),
+        "to_card": on_card.nbytes / seconds_of(lambda: on_card.copy_(on_host, non_blocking=True)),
+    }
+
+
 def launch_seconds() -> float:
     """From a graph, so that Python's time is not in it."""
     x, graph, launches = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(), 1000
@@ -47,11 +57,12 @@ def launch_seconds() -> float:
 
 if __name__ == "__main__":
     take_turn()
-    card = torch.cuda.get_device_properties()
+    card, link = torch.cuda.get_device_properties(), link_rates()
     device = {
         "name": card.name,
         "kind": "gpu",
         "bytes_per_second": copy_bytes_per_second(),
+        "link_bytes_per_second": min(link.values()),
         "matrix_flops_per_second": {
             "16": matrix_rate(torch.bfloat16),
             "tf32": matrix_rate(torch.float32, "high"),
@@ -65,6 +76,6 @@ if __name__ == "__main__":
     }
     path = RESULTS.with_name("device.json")
     path.write_text(json.dumps(device, indent=2) + "\n")
-    record(device=device, pytorch=torch.__version__)
+    record(device=device, link=link, pytorch=torch.__version__)
     trial = ["partition", str(ROOT / "docs/examples/linear_ce.json"), f"--device={path}"]
     subprocess.run([sys.executable, "-m", "cutline", *trial], check=True, stdout=subprocess.DEVNULL)

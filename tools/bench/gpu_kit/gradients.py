@@ -65,6 +65,11 @@ def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
         shown[1, :150] = shown[2, 70:] = False
         function = functools.partial(attention, window=window, pads=pads)
         yield f"attention {dtype} {length=} {window=} {pads=}", function, [*operands, shown], {}
+    for pads in (False, True):
+        operands = [torch.randn(3, heads, 2048, 64, dtype=dtype) for heads in (8, 4, 4)]
+        shown = torch.arange(2048) < torch.tensor([[2048], [1500], [700]])
+        function = functools.partial(attention, window=2048, pads=pads)
+        yield f"attention by groups of heads {dtype} {pads=}", function, [*operands, shown], {"memory": "min"}
 
 
 def scatter_and_scan(messages: Tensor, targets: Tensor) -> Tensor:
@@ -91,6 +96,8 @@ def cases() -> Iterator[Case]:
                     {},
                 )
         yield f"llama {dtype}", TinyLlama().to(dtype), [torch.randint(203, (2, 4 * rows))], {}
+        tokens = torch.randint(203, (2, 4 * rows))
+        yield f"llama that offloads {dtype}", TinyLlama().to(dtype), [tokens], {"memory": "min"}
         if not IS_REHEARSAL:
             yield from attention_cases(dtype)
     edges = 100 * rows

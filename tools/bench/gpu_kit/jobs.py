@@ -1,6 +1,6 @@
 """Times a fine-tuning job: an unmodified Hugging Face model under autocast, with clipping and AdamW.
 
-usage: python -m gpu_kit jobs MODEL MODE
+usage: python -m gpu_kit jobs JOB MODE
 """
 
 import statistics
@@ -9,45 +9,46 @@ import time
 from typing import Any
 
 import torch
-import transformers
 from torch._dynamo.callback import on_compile_end
 
+from . import models
 from .results import IS_REHEARSAL, record
 from .steps import kernels_of
 from .turns import take_turn
 
-LLAMA_1B = {
-    "num_hidden_layers": 16,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "tie_word_embeddings": True,
-}
-# The kind, its settings, and a batch's rows and length.
-MODELS: dict[str, tuple[str, dict[str, Any], tuple[int, int]]] = {
-    "gpt2": ("gpt2", {}, (16, 1024)),
-    "llama1b": ("llama", LLAMA_1B, (4, 2048)),
+# The model, a batch's rows and length, and Cutline's `memory`.
+JOBS = {
+    "gpt2": ("gpt2", (16, 1024), None),
+    "llama1b": ("llama1b", (4, 2048), None),
+    "offloading": ("llama1b", (8, 2048), "24GiB"),
 }
 STEPS = 12
 
 
 def build(name: str) -> tuple[Any, torch.Tensor]:
     """The model and a batch of tokens."""
-    kind, settings, batch = MODELS[name]
-    config = transformers.AutoConfig.for_model(kind, **settings)
+    kind, batch, _ = JOBS[name]
     if IS_REHEARSAL:
-        config.num_hidden_layers = 1
         torch.backends.cuda.enable_cudnn_sdp(False)
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        model = transformers.AutoModelForCausalLM.from_config(config).train()  # type: ignore[no-untyped-call]
-        return model, torch.randint(config.vocab_size, batch)
+    model = models.on_card(kind, 1 if IS_REHEARSAL else None)
+    return model, torch.randint(model.config.vocab_size, batch, device="cuda")
+
+
+def compiled(model: Any, name: str, mode: str, plans: list[Any]) -> Any:
+    if mode == "inductor":
+        return torch.compile(model)
+    options = {
+        "memory": JOBS[name][2],
+        "host_memory": 0 if mode == "recomputing" else None,
+        "on_plan": plans.append,
+    }
+    if IS_REHEARSAL and options["memory"]:
+        options["memory"] = "min"
+    return torch.compile(model, backend="cutline", options=options)
 
 
 def train(name: str, mode: str) -> None:
-    compiles = mode in ("cutline", "inductor")
+    compiles = mode in ("cutline", "recomputing", "inductor")
     if compiles:
         # The first step then compiles both passes, and runs them only once it has the card's memory.
         torch._functorch.config.force_non_lazy_backward_lowering = True
@@ -57,7 +58,8 @@ def train(name: str, mode: str) -> None:
     model, tokens = build(name)
     if mode == "checkpoint":
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    run = torch.compile(model, backend=mode) if compiles else model
+    plans: list[Any] = []
+    run = compiled(model, name, mode, plans) if compiles else model
     optimizer, losses, seconds = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True), [], []
     host_seconds = []
 
@@ -82,6 +84,10 @@ def train(name: str, mode: str) -> None:
         "allocated_mib": torch.cuda.max_memory_allocated() >> 20,
         "losses": [*losses],
     }
+    if plans:
+        figures |= {
+            key: plans[-1].summary[key] for key in ("host_bytes", "predicted_seconds", "unhidden_seconds")
+        }
     record(kernels_of(step, 2), job=name, mode=mode, **figures)
 
 

@@ -8,6 +8,7 @@
 #include "runtime/allocations.h"
 #include "runtime/cuda/pinned_pool.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/standalone/system_memory.h"
 #include "tools/python/native/bindings.h"
 #include "tools/python/native/torch/step.h"
 
@@ -96,6 +97,7 @@ std::map<std::string, bool> external_calls(const Plan& plan) {
 
 void bind_offloading(nb::module_& module) {
   nb::class_<torch::Offloaded>(module, "Offloaded").def(nb::init<int64_t>());
+  module.def("available_memory_bytes", &available_memory_bytes);
   module.def("pinned_bytes", &pinned_bytes);
   module.def("unused_pinned_bytes", [](int gpu) { return pinned_pool(gpu).unused_bytes(); }, WithoutGil());
   module.def(

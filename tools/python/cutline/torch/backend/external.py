@@ -125,7 +125,7 @@ class ExternalCall:
             if name in on_cpu:
                 operands.append(on_cpu[name].item() if boundary.is_number else on_cpu[name])
             else:
-                operands.append(boundary(laid_out(buffer, strides) if strides else buffer))
+                operands.append(boundary(_laid_out(buffer, strides) if strides else buffer))
         return operands
 
     def _run(self, operands: Sequence[Any]) -> list[Any]:
@@ -171,7 +171,7 @@ def needs_copy(shape: Sequence[int], strides: Sequence[int], wanted: Sequence[in
     )
 
 
-def laid_out(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
+def _laid_out(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     if not needs_copy(tensor.shape, tensor.stride(), strides):
         return tensor
     if not all(strides):

@@ -78,7 +78,8 @@ class Menu:
     def __init__(self, shared: Family, symbols: Mapping[str, int]) -> None:
         self._shared, self._symbols, source = shared, symbols, shared.source
         with shared.planner.lock, progress.showing(f"planning {source.name}"):
-            host_memory = shared.host_memory if shared.offloads_by_itself else 0
+            host = ledger_of(shared.device).host
+            host_memory = host.limit_under(shared.settings.memory.host) if shared.offloads_by_itself else 0
             traced, plan, self._copies = shared.planner.fastest(symbols, host_memory)
         self.family: Hashable = shared.identity
         self.name = source.name
@@ -116,7 +117,7 @@ class Menu:
         return len(document["inputs"]) + len(document["outputs"]) + len(plan.saved)
 
     def options(self, accumulates: Hashable) -> Sequence[Needs]:
-        """None stands for plans that may not add gradients in place, defer an output or offload of their own."""
+        """None stands for plans that may not add gradients in place, defer an output, or offload more than they must."""
         host_memory = (
             self._fastest.traced.leeway.host_memory if accumulates is None else self._shared.host_memory
         )
@@ -155,14 +156,16 @@ class Menu:
 
     def _search(self, leeway: Leeway, is_plain: bool) -> list[Needs]:
         if is_plain:
-            options = [one for one in self._offers([], leeway) if one.host <= self.fastest.host]
+            options = self._offers([], leeway)
         else:
             deferred, options = self._offers_with_deferral(leeway)
             options += self._offers_without_inputs(deferred, leeway)
         best = min((one.cost for one in options), default=0)
         quickest = min((one.seconds for one in options), default=0.0)
         options = [one._replace(seconds=one.seconds - quickest) for one in options]
-        return [*options, self.fastest._replace(cost=best - 1)]
+        options.append(self.fastest._replace(cost=best - 1))
+        least = min(one.host for one in options)
+        return [one for one in options if one.host == least] if is_plain else options
 
     def _offers_with_deferral(self, leeway: Leeway) -> tuple[list[Recipe], list[Needs]]:
         """Where its gain is in doubt both ways are tried, so that a smaller batch never needs more."""

@@ -84,8 +84,12 @@ class Outline:
             trace = trace.at(self.joint.formulas.at(symbols), flops)
         own = by_name(self._with_workspace, lambda node: workspaces.library_workspace(node, symbols))
         trace.workspaces = {name: own.get(name, 0) + copies.get(name, 0) for name in {*own, *copies}}
-        split = by_name(self._with_workspace, lambda node: pieces.workspace(node, symbols))
-        trace.workspaces_in_pieces = {name: size for name, size in split.items() if size}
+        trace.workspaces_in_pieces = {
+            name: split.own + int(split.share_of_copies * copies.get(name, 0))
+            for names in self._with_workspace
+            if (split := pieces.workspace(self.joint.nodes[names[0]], symbols))
+            for name in names
+        }
         trace.volatile_inputs = [*dict.fromkeys([*self._volatile_inputs, *let_go])]
         # Outputs get the strides that were traced, and gradients those of their inputs, as autograd wants.
         trace.output_strides = dense_strides(self._outputs)

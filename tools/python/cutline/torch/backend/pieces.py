@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -14,29 +14,43 @@ from cutline.torch.fx_graph import JointGraph
 
 from . import workspaces
 from .cpu_values import CpuValues
-from .external import ExternalCall, as_tensor, laid_out
+from .external import ExternalCall, as_tensor, needs_copy
 from .layouts import bytes_of, layout_of
 
 _MOST_PIECES = 8
 # Queries, over all of a piece's heads: a tile of 128 for each of a large card's multiprocessors.
 _LEAST_ROWS_ON_CARD = 1 << 14
-# Kernels take these with any strides between their rows.
+_ALIGNMENT = 16
+# Kernels take these with any strides that keep their rows aligned.
 _STRIDED = ("query", "key", "value")
 # And may count on these having no gaps.
 _DENSE = ("grad_out", "grad_out_", "out", "logsumexp")
+_MASKS = ("attn_mask", "attn_bias")
 
 
-def workspace(node: fx.Node, symbols: Mapping[str, int]) -> int | None:
+class Workspace(NamedTuple):
+    own: int
+    # Of the copies that would put the whole call's operands in their layouts.
+    share_of_copies: float
+
+
+def workspace(node: fx.Node, symbols: Mapping[str, int]) -> Workspace | None:
     """What the call takes while it runs in pieces, if it can."""
     if not workspaces.is_attention(node) or _private.argument_named(node, "dropout_p") not in (None, 0):
         return None
     groups = _groups_of(node, symbols)
-    if len(groups) < 2:
+    others = [fx_nodes.value_of(one) for one in {*node.all_input_nodes} - {*_named(node, _STRIDED + _DENSE)}]
+    others = [one for one in others if isinstance(one, torch.Tensor) and one.is_floating_point()]
+    # A mask is the only other operand whose heads are known to lie where the queries' do.
+    if len(groups) < 2 or len(others) > len(_named(node, _MASKS)):
         return None
-    made = [*(one for one in fx_nodes.value_of(node) if isinstance(one, torch.Tensor))]
+    made = [one for one in fx_nodes.value_of(node) if isinstance(one, torch.Tensor)]
     made += [fx_nodes.value_of(one) for one in _named(node, _DENSE)]
     whole = workspaces.library_workspace(node, symbols) + sum(bytes_of(one, symbols) for one in made)
-    return whole * len(groups[0]) // groups[-1].stop
+    share = len(groups[0]) / groups[-1].stop
+    return Workspace(
+        int(whole * share), 1 if any(all(layout_of(one, symbols).strides) for one in others) else share
+    )
 
 
 class CallInPieces(ExternalCall):
@@ -47,20 +61,20 @@ class CallInPieces(ExternalCall):
     ) -> None:
         super().__init__(joint, call, device, cpu_values)
         node = self._node = joint.nodes[call["name"]]
-        strided, dense = ({joint.names[one] for one in _named(node, names)} for names in (_STRIDED, _DENSE))
-        self._is_laid_out_by_piece = [name in strided | dense for name in self.operands]
-        self._dense = {joint.names[one]: fx_nodes.value_of(one) for one in _named(node, _DENSE)}
+        self._dense = {joint.names[one] for one in _named(node, _DENSE)}
+        # Those that are laid out piece by piece.
+        self._examples = {joint.names[one]: fx_nodes.value_of(one) for one in _named(node, _STRIDED + _DENSE)}
         self._groups: list[range] = []
         self._orders: dict[str, list[int]] = {}
 
     def at(self, symbols: Mapping[str, int]) -> CallInPieces:
         sized = super().at(symbols)
         sized.strides = [
-            None if by_piece else whole
-            for whole, by_piece in zip(sized.strides, self._is_laid_out_by_piece, strict=True)
+            None if name in self._examples else whole
+            for whole, name in zip(sized.strides, self.operands, strict=True)
         ]
         sized.result_bytes, sized._groups = 0, _groups_of(self._node, symbols)
-        sized._orders = {name: layout_of(one, symbols).strides for name, one in self._dense.items()}
+        sized._orders = {name: layout_of(one, symbols).strides for name, one in self._examples.items()}
         return sized
 
     def __call__(self, buffers: Sequence[torch.Tensor], on_cpu: dict[str, Any]) -> list[torch.Tensor]:
@@ -75,9 +89,7 @@ class CallInPieces(ExternalCall):
         given = [self._piece_of(one, group) for one in operands]
         for place, name in enumerate(self.operands):
             if name in self._orders:
-                given[place] = laid_out(given[place], _dense_like(given[place].shape, self._orders[name]))
-            elif self._is_laid_out_by_piece[place]:
-                given[place] = laid_out(given[place], [0, 0, 0, 1])
+                given[place] = _usable(given[place], self._orders[name], name in self._dense)
         for name, value, whole in zip(self.paths, self._run(given), results, strict=True):
             result = as_tensor(value)
             if self.cpu_values and result.is_cpu:
@@ -112,6 +124,16 @@ def _groups_of(node: fx.Node, symbols: Mapping[str, int]) -> list[range]:
     most = _MOST_PIECES if query.is_cpu else min(_MOST_PIECES, math.prod(queries[:3]) // _LEAST_ROWS_ON_CARD)
     each = -(-heads // max(most, 1))
     return [range(start, min(start + each, heads)) for start in range(0, heads, each)]
+
+
+def _usable(piece: torch.Tensor, traced: Sequence[int], must_be_dense: bool) -> torch.Tensor:
+    dense = _dense_like(piece.shape, traced)
+    offsets = [piece.data_ptr(), *(one * piece.itemsize for one in piece.stride()[:-1])]
+    is_aligned = piece.is_cpu or not any(one % _ALIGNMENT for one in offsets[: 1 if must_be_dense else None])
+    wanted = dense if must_be_dense else [0, 0, 0, 1]
+    if is_aligned and not needs_copy(piece.shape, piece.stride(), wanted):
+        return piece
+    return piece.new_empty_strided(piece.shape, dense).copy_(piece)
 
 
 def _dense_like(shape: Sequence[int], strides: Sequence[int]) -> list[int]:

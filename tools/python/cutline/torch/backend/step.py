@@ -90,6 +90,9 @@ class CompiledStep:
         # A checkpoint runs forward twice, and wants the same tensors saved both times.
         if _private_memory.has_saved_tensor_hooks():
             needs = self._fixed_plan(menu)
+            while not self._ledger.host.pin(needs.host, self._budget):
+                # It has no plan that takes less, so the lower limit ends in a refusal.
+                pass
             with self._ledger.outside_rounds(menu, needs, self._budget) as make_room:
                 outputs, saved, call = menu.prepare(needs).forward(args, make_room)
             call.watch = functools.partial(self._ledger.outside_rounds, menu, needs, self._budget)
@@ -172,7 +175,7 @@ class CompiledStep:
             self._fixed[menu] = choose_once(
                 self._ledger,
                 self._budget,
-                menu.fastest,
+                min(menu.options(None), key=lambda one: one.cost) if menu.fastest.host else menu.fastest,
                 lambda: menu.options(None),
                 menu.weight_bytes,
                 menu.largest_tensors,

@@ -103,7 +103,10 @@ class Chooser:
         forecast = self._most_demanding(graph)
         if not self.is_tight:
             self._roomy_rise = forecast.top(forecast.fastest()) - forecast.base
-            if not budget.is_min and self._is_roomy(forecast.base, self._roomy_rise):
+            is_roomy = self._is_roomy(forecast.base, self._roomy_rise) and forecast.fits_host(
+                forecast.fastest()
+            )
+            if is_roomy and not budget.is_min:
                 self.allotment = Allotment(forecast, forecast.fastest())
                 return graph.fastest
             self._tighten()
@@ -144,7 +147,8 @@ class Chooser:
 
     def _for_the_unseen(self, graph: Graph, accumulates: Hashable, budget: Budget) -> Needs:
         limit, saved = self.limit, self._recorder.saved()
-        if may_risk(saved + graph.fastest.peak, budget, limit - self._meter.read().level + saved):
+        room = limit - self._meter.read().level + saved
+        if may_risk(saved + graph.fastest.peak, budget, room) and graph.fastest.host <= self.host_room:
             return graph.fastest
         options = graph.options(accumulates)
         self._tighten()
@@ -216,7 +220,7 @@ class Chooser:
             known[key] = 0, choices or forecast.leanest()
             return known[key][1]
         ceiling = self._ceiling(forecast.base, self._overhead)
-        if forecast.top(forecast.fastest()) <= ceiling:
+        if forecast.top(forecast.fastest()) <= ceiling and forecast.fits_host(forecast.fastest()):
             return forecast.fastest()
         has_more_room = (ceiling - forecast.base - room) * _STEADY > self.limit
         # Readings differ a little from round to round, and the slack can bear that.

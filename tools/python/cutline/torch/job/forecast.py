@@ -53,6 +53,9 @@ class Forecast:
     def allot(self, ceiling: int) -> list[Needs]:
         return self.timeline.allot(self.menus, ceiling - self.base, self.growth, self._host)
 
+    def fits_host(self, choices: Sequence[Needs]) -> bool:
+        return sum(one.host for one in choices) <= self._host
+
     def top(self, choices: Sequence[Needs]) -> int:
         return self.base + self.timeline.top(choices, self.growth)
 

@@ -80,7 +80,7 @@ class Ledger:
             chooser = self._chooser_for(budget, (graph.family, accumulates))
             if is_first:
                 chooser.begin_round()
-            self.host.begin_call(budget, is_first)
+            self.host.stated = self._host_memory_for(budget, (graph.family, accumulates))
 
             def choose() -> Needs:
                 while True:
@@ -97,7 +97,8 @@ class Ledger:
                 if (now := self.meter.read()).reserved > chooser.limit:
                     chooser.excesses.warn(now.reserved, f"before the forward pass of {graph.name}")
             ticket = self._recorder.begin_forward(graph, accumulates, needs, now, chooser.limit)
-            ticket.is_tight, ticket.calls_to_spare = chooser.is_tight, chooser.calls_to_spare()
+            ticket.round.host_memory, ticket.is_tight = self.host.stated, chooser.is_tight
+            ticket.calls_to_spare = 0 if graph.fastest.host else chooser.calls_to_spare()
         with self._running(graph, needs, now, "forward") as make_room:
             yield ticket, make_room
 
@@ -129,6 +130,8 @@ class Ledger:
         """For a pass whose saved tensors, if it has any, the ledger cannot follow."""
         with self._lock:
             chooser, before = self._chooser_between_rounds(budget), self.meter.read()
+            if not self._recorder.is_waiting():
+                self.host.stated = None
             if not self._recorder.round:
                 self._close_gap(f"a pass of {graph.name}")
         with self._refusing_when_full(graph, before.level + needs.peak):
@@ -164,6 +167,11 @@ class Ledger:
             self._chooser.keeper.close()
             self._chooser = Chooser(self.device, self.meter, self._recorder, limit)
         return self._chooser
+
+    def _host_memory_for(self, budget: Budget, key: Key) -> int | None:
+        """A later graph of the round may state it."""
+        known = [self._recorder.round] if self._recorder.round else self._recorder.history.starting_with(key)
+        return known[-1].host_memory if known and budget.host is None else budget.host
 
     def _chooser_between_rounds(self, budget: Budget) -> Chooser:
         limit = self.limit_of(budget)

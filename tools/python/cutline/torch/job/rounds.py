@@ -61,6 +61,8 @@ class Round:
     timeline: Timeline
     visits: list[Visit] = field(default_factory=list)
     has_backward: bool = False
+    # The `host_memory` that one of its graphs stated.
+    host_memory: int | None = None
     # Plans that were allotted, with the room that there was, by the graphs that they are for.
     allotted: dict[Hashable, tuple[int, list[Needs]]] = field(default_factory=dict)
 
