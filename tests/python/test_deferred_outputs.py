@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 from backend_kit import assert_close, compiled, fresh_compiler, profiled  # noqa: F401
+from cutline.torch.backend import menu
 from cutline.torch.backend.deferred import DeferredTensor
 from job_kit import LanguageModel
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
@@ -184,3 +185,20 @@ def test_a_hugging_face_models_logits_and_cache_after_the_optimizers_step():
             optimizer.zero_grad()
         results.append([output.logits + 0, *(one.keys for one in layers), *(one.values for one in layers)])
     assert_close(*results, 1e-4)
+
+
+def test_logits_little_larger_than_what_they_keep_are_deferred_if_that_is_leaner():
+    model = LanguageModel(0, width=128, vocabulary=4096, tied=False).requires_grad_(False)
+
+    def scaled(gain, given):
+        loss, logits, _ = model(given)
+        return loss * gain, logits
+
+    _, logits = compiled(scaled, memory="min")(torch.ones((), requires_grad=True), tokens(40))
+    assert type(logits) is DeferredTensor
+
+
+def test_logits_that_are_small_beside_the_fastest_plan_are_deferred_if_that_is_leaner(monkeypatch):
+    # As in a deep model, whose fastest plan saves far more than the logits.
+    monkeypatch.setattr(menu, "_SURE_SHARE", 1)
+    assert type(twins()[0](tokens())[1]) is DeferredTensor
