@@ -34,16 +34,45 @@ class BlockedMatmul {
             .lhs_pitch = call.lhs.pitch,
             .packed = packed,
             .depth = std::min(most_depth, call.size.depth - done),
+            .packed_depth = std::min(most_depth, call.size.depth - done),
             .columns = std::min(most_columns, end - column),
             .sums = floats_at(call.result, tile.row, column),
             .pitch = call.result.pitch,
             .adds = call.accumulate || done > 0,
             .bias = call.bias && done == 0 ? reinterpret_cast<const float*>(call.bias) + column : nullptr};
-        (call.rhs.transposed ? pack_columns : pack_rows)(
-            corner(call.rhs, DType::F32, {tile.matrix, done, column}), strip.depth, strip.columns, packed);
+        pack(corner(call.rhs, DType::F32, {tile.matrix, done, column}), strip.depth, strip.columns, packed);
         (call.lhs.transposed ? multiply_strips<true> : multiply_strips<false>)(strip, tile.rows, room->strips,
                                                                                lookahead);
       }
+    }
+  }
+
+  // The rest serve a caller that multiplies by one packed operand many times.
+
+  // `packed` starts on a cache line, and has room for whole panels.
+  static void pack(const Matrix& rhs, int64_t depth, int64_t columns, float* packed) {
+    (rhs.transposed ? pack_columns : pack_rows)(rhs, depth, columns, packed);
+  }
+
+  // Some rows of the result, over some of the depth.
+  struct Strip {
+    const float* lhs;
+    int64_t lhs_pitch;
+    const float* packed;
+    // The part that is used may have less depth and fewer columns than were packed.
+    int64_t depth, packed_depth, columns;
+    float* sums;
+    int64_t pitch;
+    bool adds;
+    const float* bias;
+  };
+
+  template <bool Transposed>
+  static void multiply_packed(Strip strip, int64_t rows) {
+    for (; rows > 0; rows -= kBlockRows) {
+      kStripFunctions<Transposed>[std::min(rows, kBlockRows) - 1](strip);
+      strip.lhs += kBlockRows * (Transposed ? 1 : strip.lhs_pitch);
+      strip.sums += kBlockRows * strip.pitch;
     }
   }
 
@@ -58,22 +87,19 @@ class BlockedMatmul {
   // Whole cache lines of a transposed left operand.
   static constexpr int64_t kCopiedRows = 8 * kBlockRows;
 
+  static constexpr int64_t kStepsAhead = 12;
+
   struct alignas(64) Packed {
     float floats[kPackedFloats];
     float strips[Isa::kCopiesStrips ? kCopiedRows * kMostDepth : 1];
   };
 
-  // Some rows of the result, over some of the depth.
-  struct Strip {
-    const float* lhs;
-    int64_t lhs_pitch;
-    const float* packed;
-    int64_t depth, columns;
-    float* sums;
-    int64_t pitch;
-    bool adds;
-    const float* bias;
-  };
+  // The processor does not foresee short runs that lie pages apart.
+  [[gnu::always_inline]] static void prefetch(const float* floats, int64_t count) {
+    constexpr int64_t kLineFloats = 16;
+    for (int64_t at = 0; at < count; at += kLineFloats) __builtin_prefetch(floats + at);
+    __builtin_prefetch(floats + count - 1);
+  }
 
   // Packed rows come in panels of kPanelColumns, each with all its rows together. A matrix that is passed by
   // value is not read again after every store.
@@ -138,7 +164,7 @@ class BlockedMatmul {
       for (int row = 0; row < Rows; ++row) sums[row][vector] = bias;
     }
     if constexpr (Isa::kPrefetchesSums) prefetch_next_block(strip, column);
-    const float* right = strip.packed + column * strip.depth;
+    const float* right = strip.packed + column * strip.packed_depth;
     // Every instruction that is no multiply-add counts when another thread shares the core.
 #pragma GCC unroll 4
     for (int64_t step = 0; step < strip.depth; ++step, right += kPanelColumns) {
@@ -189,6 +215,8 @@ class BlockedMatmul {
   // Of a transposed operand, each strip with all its depth together.
   static void copy_strips(const Strip first, int64_t count, float* copies) {
     for (int64_t step = 0; step < first.depth; ++step) {
+      if (step + kStepsAhead < first.depth)
+        prefetch(first.lhs + (step + kStepsAhead) * first.lhs_pitch, count * kBlockRows);
       for (int64_t i = 0; i < count; ++i) {
         std::memcpy(copies + (i * first.depth + step) * kBlockRows,
                     first.lhs + step * first.lhs_pitch + i * kBlockRows, kBlockRows * sizeof(float));

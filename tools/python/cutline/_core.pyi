@@ -1,3 +1,4 @@
+import enum
 import os
 from collections.abc import Callable
 from typing import Any
@@ -135,11 +136,41 @@ def unused_pinned_bytes(gpu: int, /) -> int: ...
 def reserve_pinned(gpu: int, size: int, limit: int, /) -> None: ...
 def trim_pinned(gpu: int, /) -> None: ...
 
+class ArgumentKind(enum.Enum):
+    NONE = 0
+    UNDEFINED_TENSOR = 1
+    OPERAND = 2
+    UNSIGNED_OPERAND = 3
+    WORD = 4
+    LIST = 5
+
+class NativeArgument:
+    def __init__(self, kind: ArgumentKind, is_optional: bool, words: list[int], /) -> None: ...
+
+class OwnAttention:
+    def __init__(self, places: list[int], is_causal: bool, scale: float, /) -> None: ...
+
+class NativeCall:
+    def __init__(
+        self,
+        op: str,
+        overload: str,
+        arguments: list[NativeArgument],
+        returns_tensor: list[bool],
+        results: list[int],
+        operand_strides: list[list[int]],
+        size: int,
+        attention: OwnAttention | None,
+        /,
+    ) -> None: ...
+
 class Offloaded:
     def __init__(self, limit: int, /) -> None: ...
 
 class TorchStep:
-    def __init__(self, program: Program, gpu: int, widened: list[str], /) -> None: ...
+    def __init__(
+        self, program: Program, gpu: int, widened: list[str], native_calls: dict[str, NativeCall], /
+    ) -> None: ...
     def saved_sources(self) -> list[tuple[int, int]]: ...
     def forward(self, inputs: _Handles, seed: int, stream: int, calls: _Calls, /) -> _Handles: ...
     def backward(

@@ -18,6 +18,7 @@ Abi::Abi() : library(SharedLibrary::open({"libtorch_cpu.so"}, "the back end need
   const std::string names[] = {"float64", "float32", "float16", "bfloat16", "int64",         "int32",
                                "int16",   "int8",    "uint8",   "bool",     "float8_e4m3fn", "float8_e5m2"};
   for (size_t i = 0; i < dtype_codes.size(); ++i) dtype_codes[i] = constant("dtype_" + names[i]);
+  unsigned_64 = constant("dtype_uint64");
   cpu = constant("device_type_cpu");
   cuda = constant("device_type_cuda");
   strided_layout = constant("layout_strided");

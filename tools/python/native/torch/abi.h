@@ -79,12 +79,21 @@ struct Abi {
                          void** record) = symbol("aoti_record_function_start");
   Status (*end_record)(void* record) = symbol("aoti_record_function_end");
 
+  Status (*undefined_tensor)(Handle*) = symbol("aoti_torch_new_uninitialized_tensor");
+  // Each argument and result is one word. It takes what the arguments own.
+  Status (*call_dispatcher)(const char* op, const char* overload, uint64_t* stack,
+                            uint64_t version) = symbol("torch_call_dispatcher");
+  Status (*new_list)(size_t room, void** list) = symbol("torch_new_list_reserve_size");
+  Status (*append)(void* list, uint64_t word) = symbol("torch_list_push_back");
+  // For an optional argument. Null in releases that take one from `new`.
+  Status (*new_word)(uint64_t**) = library.optional_function<Status(uint64_t**)>("torch_new_stable_ivalue");
+
   // Of the thread's last failure. Null before 2.13, when PyTorch logs it instead.
   const char* (*last_error)() =
       library.optional_function<const char*()>("torch_exception_get_what_without_backtrace");
 
   std::array<int32_t, static_cast<int>(DType::F8E5M2) + 1> dtype_codes{};
-  int32_t cpu = 0, cuda = 0, strided_layout = 0;
+  int32_t cpu = 0, cuda = 0, strided_layout = 0, unsigned_64 = 0;
 };
 
 class OutOfMemory : public std::bad_alloc {

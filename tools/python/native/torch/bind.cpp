@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -95,6 +97,26 @@ std::map<std::string, bool> external_calls(const Plan& plan) {
   return calls;
 }
 
+void bind_native_calls(nb::module_& module) {
+  using torch::NativeCall;
+  using Kind = NativeCall::Argument::Kind;
+  nb::enum_<Kind>(module, "ArgumentKind")
+      .value("NONE", Kind::None)
+      .value("UNDEFINED_TENSOR", Kind::UndefinedTensor)
+      .value("OPERAND", Kind::Operand)
+      .value("UNSIGNED_OPERAND", Kind::UnsignedOperand)
+      .value("WORD", Kind::Word)
+      .value("LIST", Kind::List);
+  nb::class_<NativeCall::Argument>(module, "NativeArgument")
+      .def(nb::init<Kind, bool, std::vector<uint64_t>>());
+  nb::class_<NativeCall::Attention>(module, "OwnAttention").def(nb::init<std::array<int, 7>, bool, double>());
+  nb::class_<NativeCall>(module, "NativeCall")
+      .def(nb::init<std::string, std::string, std::vector<NativeCall::Argument>, std::vector<bool>,
+                    std::vector<size_t>, std::vector<Strides>, int64_t,
+                    std::optional<NativeCall::Attention>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
 void bind_offloading(nb::module_& module) {
   nb::class_<torch::Offloaded>(module, "Offloaded").def(nb::init<int64_t>());
   module.def("available_memory_bytes", &available_memory_bytes);
@@ -113,13 +135,14 @@ std::vector<std::pair<int, int>> saved_sources(const torch::Step& step) {
   return sources;
 }
 
-void make_step(torch::Step* place, const Program& program, int gpu, const std::vector<std::string>& widened) {
+void make_step(torch::Step* place, const Program& program, int gpu, const std::vector<std::string>& widened,
+               torch::NativeCalls native_calls) {
   std::vector<DType> dtypes;
   for (const DType half : {DType::F16, DType::BF16}) {
     if (std::ranges::count(widened, name_of(half)) > 0) dtypes.push_back(half);
   }
   const nb::gil_scoped_release unlocked;
-  new (place) torch::Step(program, gpu, std::move(dtypes));
+  new (place) torch::Step(program, gpu, std::move(dtypes), std::move(native_calls));
 }
 
 CompileOptions options_for_host(const Plan& plan, const std::string& arch) {
@@ -144,6 +167,7 @@ std::pair<Program, std::vector<size_t>> compile_backward_for_host(const Plan& pl
 }  // namespace
 
 void bind_torch(nb::module_& module) {
+  bind_native_calls(module);
   bind_offloading(module);
   module.def("compile_for_host", &compile_for_host, WithoutGil());
   module.def("compile_backward_for_host", &compile_backward_for_host, WithoutGil());

@@ -140,7 +140,11 @@ class Step::PassHost final : public Host {
     Tensors operands;
     for (size_t i = 0; i < buffers.size(); ++i)
       operands.push_back(tensor_at(buffers[i], call.operands[i].type, call.operands[i].strides, device_));
-    Tensors results = context_.external(call.node, std::move(operands));
+    const auto native = step_.native_calls_.find(call.node);
+    const bool is_native = native != step_.native_calls_.end();
+    if (is_native && context_.make_room) context_.make_room(native->second.bytes);
+    Tensors results = is_native ? run_natively(native->second, std::move(operands), call.results, device_)
+                                : context_.external(call.node, std::move(operands));
     ensure(results.size() == call.results.size(), "an external call gave the wrong number of results");
     std::vector<Memory> memories;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -165,11 +169,12 @@ class Step::PassHost final : public Host {
   Memory control_;
 };
 
-Step::Step(Program program, int gpu, std::vector<DType> widened)
+Step::Step(Program program, int gpu, std::vector<DType> widened, NativeCalls native_calls)
     : program_(std::move(program)),
       executor_(program_, std::max(gpu, 0)),
       device_{gpu < 0 ? abi().cpu : abi().cuda, gpu},
       widened_(std::move(widened)),
+      native_calls_(std::move(native_calls)),
       dtypes_(buffer_dtypes(program_)),
       sources_(sources_of_saved(program_)),
       mixed_(std::make_unique<MixedMatmuls>()) {

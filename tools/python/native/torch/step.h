@@ -5,11 +5,13 @@
 
 #include "runtime/cuda/queued_control.h"
 #include "runtime/executor.h"
-#include "tools/python/native/torch/tensor.h"
+#include "tools/python/native/torch/native_call.h"
 
 namespace cutline::torch {
 
 using Tensors = std::vector<Tensor>;
+// By the node's name.
+using NativeCalls = std::map<std::string, NativeCall>;
 
 // What one call keeps on the host. Forward fills it in, and backward leaves it as it is.
 struct Offloaded {
@@ -24,8 +26,8 @@ struct PassContext {
   // For a GPU, the seed's address in its memory, or 0 if the step draws nothing.
   uint64_t seed = 0;
   void* stream = nullptr;
-  // Runs the named node with PyTorch's kernels. Each result must have storage of its own. A call in pieces
-  // gives none, and fills its last operands instead.
+  // Runs a node that has no native call with PyTorch's kernels. Each result must have storage of its own. A
+  // call in pieces gives none, and fills its last operands instead.
   std::function<Tensors(const std::string& node, Tensors operands)> external;
   // If set, it is told of each large buffer before that is allocated.
   std::function<void(int64_t bytes)> make_room;
@@ -50,7 +52,7 @@ struct SavedSource {
 class Step {
  public:
   // `gpu` is -1 for the CPU, where matmuls of the `widened` 16-bit types are done in f32.
-  Step(Program program, int gpu, std::vector<DType> widened);
+  Step(Program program, int gpu, std::vector<DType> widened, NativeCalls native_calls);
   ~Step();
 
   // Of the saved tensors. An offloaded buffer is none.
@@ -85,6 +87,7 @@ class Step {
   Executor executor_;
   Device device_;
   std::vector<DType> widened_;
+  NativeCalls native_calls_;
   // For each buffer, the element type that PyTorch will see in it.
   std::vector<DType> dtypes_;
   std::vector<SavedSource> sources_;

@@ -47,6 +47,15 @@ Tensor Tensor::over(const std::byte* data, DType dtype, std::span<const int64_t>
 
 Tensor Tensor::share() const { return Tensor(ask(abi().share_tensor, get())); }
 
+Tensor Tensor::as_unsigned() const {
+  Handle handle = nullptr;
+  check(abi().from_blob(data(), std::ssize(shape()), shape().data(), strides().data(), 0, abi().unsigned_64,
+                        device().type, device().index, &handle, abi().strided_layout, nullptr, 0, nullptr,
+                        nullptr),
+        "wrap memory as a tensor");
+  return Tensor(handle);
+}
+
 Tensor Tensor::reinterpret(const Shape& shape, const Strides& strides, int64_t offset) const {
   Handle handle = nullptr;
   check(abi().reinterpret(get(), std::ssize(shape), shape.data(), strides.data(), offset, &handle),

@@ -21,6 +21,8 @@ class Tensor {
   Handle get() const { return handle_.get(); }
   Handle release() { return handle_.release(); }
   Tensor share() const;
+  // The same i64 elements as uint64, a type that only seeds have. This tensor must outlive the result.
+  Tensor as_unsigned() const;
   // Another tensor on the same storage, starting `offset` elements further on.
   Tensor reinterpret(const Shape& shape, const Strides& strides, int64_t offset = 0) const;
 

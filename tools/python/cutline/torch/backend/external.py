@@ -7,7 +7,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import fx
@@ -59,7 +59,7 @@ def as_tensor(value: Any) -> torch.Tensor:
     return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
 
 
-class _Operand:
+class Operand:
     """Marks a place in a call's arguments."""
 
     def __init__(self, position: int) -> None:
@@ -76,13 +76,13 @@ class ExternalCall:
 
         def prepare(given: fx.Node) -> Any:
             if given in joint.names:
-                return _Operand(operands.index(joint.names[given]))
+                return Operand(operands.index(joint.names[given]))
             return fx_nodes.value_of(given)
 
-        self.target: Any = node.target
+        self.node, self.target = node, cast("Any", node.target)
         self.arguments = fx.node.map_arg((node.args, node.kwargs), prepare)
         self._has_sizes = any(one not in joint.names for one in node.all_input_nodes)
-        examples = [example_of(joint, name) for name in operands]
+        examples = self.examples = [example_of(joint, name) for name in operands]
         self.boundaries = [Boundary(example, device) for example in examples]
         self._wants = [strides_wanted(node, example) for example in examples]
         self.paths = {
@@ -93,6 +93,7 @@ class ExternalCall:
         self._results = [
             one for one in results if isinstance(one, torch.Tensor) and one.layout == torch.strided
         ]
+        self.result_boundaries = [Boundary(one, device) for one in results]
         self.waits = fx_nodes.is_collective(node) and not is_waited_for_later(node)
         self.strides: list[list[int] | None] = []
         self.result_bytes = 0
@@ -130,7 +131,7 @@ class ExternalCall:
 
     def _run(self, operands: Sequence[Any]) -> list[Any]:
         args, kwargs = fx.node.map_aggregate(
-            self.arguments, lambda given: operands[given.position] if isinstance(given, _Operand) else given
+            self.arguments, lambda given: operands[given.position] if isinstance(given, Operand) else given
         )
         returned = self.target(*args, **kwargs)
         if self.waits:

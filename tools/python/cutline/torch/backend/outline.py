@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -19,7 +20,16 @@ from .cpu_values import CpuValues
 from .deferral import Recipe, defer_outputs
 from .external import ExternalCall
 from .layouts import base_of, is_dense, layout_of, pattern_of
+from .native_calls import Describe, describer
 from .source import Source
+
+
+class Calls(NamedTuple):
+    by_name: dict[str, ExternalCall]
+    # For those that need no Python.
+    native: dict[str, Describe]
+    # On a GPU, what they leave on the CPU.
+    cpu_values: CpuValues | None
 
 
 class Outline:
@@ -29,7 +39,7 @@ class Outline:
         """`joint` was read at these sizes. The `deferred` outputs are left out."""
         self.joint, self.deferred, self._source = joint, deferred, source
         self.copies = workspaces.LayoutCopies(joint)
-        self._calls: dict[Hashable, tuple[dict[str, ExternalCall], CpuValues | None]] = {}
+        self._calls: dict[Hashable, Calls] = {}
         collectives.hold_operands(joint)
         rare_tangents = defer_outputs(joint, deferred)
         # The value that holds each output's elements.
@@ -96,21 +106,24 @@ class Outline:
         trace.gradient_strides = dense_strides(self._gradients)
         return trace
 
-    def external_calls(self, names: Mapping[str, bool]) -> tuple[dict[str, ExternalCall], CpuValues | None]:
-        """Those that a program makes, whole or in pieces, and on a GPU what they leave on the CPU."""
-        key, joint, device = frozenset(names.items()), self.joint, self._source.device
+    def external_calls(self, in_pieces: Mapping[str, bool]) -> Calls:
+        """Those that a program makes, whole or in pieces."""
+        key, joint, device = frozenset(in_pieces.items()), self.joint, self._source.device
         if key not in self._calls:
-            on_cpu = CpuValues(self._source.module, joint, names, device) if device.type == "cuda" else None
-            calls = {call["name"]: call for call in joint.document["nodes"]}
-            self._calls[key] = (
-                {
-                    name: (pieces.CallInPieces if is_split else ExternalCall)(
-                        joint, calls[name], device, on_cpu
-                    )
-                    for name, is_split in names.items()
-                },
-                on_cpu,
+            on_cpu = (
+                CpuValues(self._source.module, joint, in_pieces, device) if device.type == "cuda" else None
             )
+            written = {call["name"]: call for call in joint.document["nodes"]}
+            calls = {
+                name: (pieces.CallInPieces if is_split else ExternalCall)(
+                    joint, written[name], device, on_cpu
+                )
+                for name, is_split in in_pieces.items()
+            }
+            native = {
+                name: how for name, call in calls.items() if not in_pieces[name] and (how := describer(call))
+            }
+            self._calls[key] = Calls(calls, native, on_cpu)
         return self._calls[key]
 
     def _facts_at(self, symbols: Mapping[str, int]) -> list[object]:

@@ -60,7 +60,7 @@ class CallInPieces(ExternalCall):
         self, joint: JointGraph, call: Mapping[str, Any], device: torch.device, cpu_values: CpuValues | None
     ) -> None:
         super().__init__(joint, call, device, cpu_values)
-        node = self._node = joint.nodes[call["name"]]
+        node = self.node
         self._dense = {joint.names[one] for one in _named(node, _DENSE)}
         # Those that are laid out piece by piece.
         self._examples = {joint.names[one]: fx_nodes.value_of(one) for one in _named(node, _STRIDED + _DENSE)}
@@ -73,7 +73,7 @@ class CallInPieces(ExternalCall):
             None if name in self._examples else whole
             for whole, name in zip(sized.strides, self.operands, strict=True)
         ]
-        sized.result_bytes, sized._groups = 0, _groups_of(self._node, symbols)
+        sized.result_bytes, sized._groups = 0, _groups_of(self.node, symbols)
         sized._orders = {name: layout_of(one, symbols).strides for name, one in self._examples.items()}
         return sized
 
@@ -100,7 +100,7 @@ class CallInPieces(ExternalCall):
         """A seed has no heads, and a mask may have one for all."""
         if not isinstance(tensor, torch.Tensor) or tensor.dim() < 3:
             return tensor
-        dim = _dim_of_heads(self._node, tensor.dim())
+        dim = _dim_of_heads(self.node, tensor.dim())
         each = tensor.shape[dim] // self._groups[-1].stop
         return tensor.narrow(dim, group.start * each, len(group) * each) if each else tensor
 

@@ -89,6 +89,8 @@ class Specialization:
         self._plan = plan._plan
         if self._gpu >= 0:
             faults.watch(self._gpu)
+        self._take_calls(traced)
+        self._host_memory = traced.leeway.host_memory if self._plan.totals.host_bytes else 0
         names = [] if tangents.needing_zeros(source.offset_sources, absent) else self._names_of(absent)
         beside = ThreadPoolExecutor(1)
         part = beside.submit(self._compiled_without, names) if names else None
@@ -96,16 +98,6 @@ class Specialization:
         program = self._program = _core.compile_for_host(self._plan, self._arch, bool(part))
         self._native = self._load(program)
         self._is_random = _core.draws_numbers(plan._plan)
-
-        in_pieces = _core.external_calls(self._plan)
-        calls, self._cpu_values = outline.external_calls(in_pieces)
-        self._calls = {name: call.at(symbols) for name, call in calls.items()}
-        self._workspaces = {
-            name: (traced.workspaces_in_pieces if is_split else traced.workspaces).get(name, 0)
-            for name, is_split in in_pieces.items()
-        }
-        self._host_memory = traced.leeway.host_memory if self._plan.totals.host_bytes else 0
-        self.calls_pytorch = bool(self._calls)
 
         wiring = Wiring(source, outline, program, symbols)
         results = source.results
@@ -256,6 +248,22 @@ class Specialization:
             *((names.get(one, ~one), size) for one, size in backward),
         ]
 
+    def _take_calls(self, traced: Traced) -> None:
+        in_pieces = _core.external_calls(self._plan)
+        calls, native, self._cpu_values = traced.outline.external_calls(in_pieces)
+        self._calls = {name: call.at(self._symbols) for name, call in calls.items()}
+        self.calls_pytorch = bool(calls)
+        # What each allocates.
+        self._call_bytes = {
+            name: call.result_bytes
+            + (traced.workspaces_in_pieces if in_pieces[name] else traced.workspaces).get(name, 0)
+            for name, call in self._calls.items()
+        }
+        self._native_calls = {
+            name: describe(self._calls[name], self._symbols, self._call_bytes[name])
+            for name, describe in native.items()
+        }
+
     def _can_be_captured(self) -> bool:
         if not self._cpu_values:
             return False
@@ -275,9 +283,8 @@ class Specialization:
         return self._run(self._native.forward, tensors, seed, call, (make_room, None)) + seed
 
     def _load(self, program: _core.Program) -> _core.TorchStep:
-        if self._gpu >= 0:
-            return _core.TorchStep(program, self._gpu, [])
-        return _core.TorchStep(program, -1, [DTYPES[dtype] for dtype in _private.slow_cpu_matmul_types()])
+        widened = [DTYPES[dtype] for dtype in _private.slow_cpu_matmul_types()] if self._gpu < 0 else []
+        return _core.TorchStep(program, self._gpu, widened, self._native_calls)
 
     def _names_of(self, absent: int) -> list[str]:
         names = self._joint.names
@@ -337,7 +344,7 @@ class Specialization:
 
         def call_external(node: str, operands: list[Any]) -> list[Any]:
             if make_room := hooks[0]:
-                make_room(self._calls[node].result_bytes + self._workspaces[node])
+                make_room(self._call_bytes[node])
             return _private.handles_of(self._calls[node](_private.tensors_of(operands), call.on_cpu))
 
         handles, calls = _private.handles_of(tensors), (call_external, *hooks, call.offloaded)

@@ -1,10 +1,11 @@
+#include "runtime/cpu/vector_attention.h"
 #include "runtime/cpu/vector_matmul.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #define CUTLINE_VECTORS gnu::target("avx512f")
-#include "runtime/cpu/blocked_matmul.h"
+#include "runtime/cpu/blocked_attention.h"
 
 namespace cutline::tiles {
 namespace {
@@ -24,6 +25,9 @@ struct Avx512 {
   }
   [[CUTLINE_VECTORS]] static Vector multiply_add(float factor, const float* packed, Vector sum) {
     return _mm512_fmadd_ps(_mm512_set1_ps(factor), _mm512_load_ps(packed), sum);
+  }
+  [[CUTLINE_VECTORS]] static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return _mm512_fmadd_ps(a, b, sum);
   }
 
   // Each round swaps one bit of the vector's number with the same bit of the lane's.
@@ -65,11 +69,17 @@ VectorMatmul wide_avx512_matmul() {
   return __builtin_cpu_supports("avx512f") ? BlockedMatmul<WideBlocks>::multiply : nullptr;
 }
 
+VectorAttention avx512_attention() { return avx512_matmul() ? BlockedAttention<NarrowBlocks>::run : nullptr; }
+
+VectorAttention wide_avx512_attention() { return avx512_matmul() ? BlockedAttention<WideBlocks>::run : nullptr; }
+
 }  // namespace cutline::tiles
 
 #else
 
 cutline::tiles::VectorMatmul cutline::tiles::avx512_matmul() { return nullptr; }
 cutline::tiles::VectorMatmul cutline::tiles::wide_avx512_matmul() { return nullptr; }
+cutline::tiles::VectorAttention cutline::tiles::avx512_attention() { return nullptr; }
+cutline::tiles::VectorAttention cutline::tiles::wide_avx512_attention() { return nullptr; }
 
 #endif

@@ -1,10 +1,11 @@
+#include "runtime/cpu/vector_attention.h"
 #include "runtime/cpu/vector_matmul.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #define CUTLINE_VECTORS gnu::target("avx2,fma")
-#include "runtime/cpu/blocked_matmul.h"
+#include "runtime/cpu/blocked_attention.h"
 
 namespace cutline::tiles {
 namespace {
@@ -32,6 +33,10 @@ struct Avx2 {
     return _mm256_fmadd_ps(_mm256_set1_ps(factor), _mm256_load_ps(packed), sum);
   }
 
+  [[CUTLINE_VECTORS]] static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return _mm256_fmadd_ps(a, b, sum);
+  }
+
   [[CUTLINE_VECTORS, gnu::always_inline]] static void transpose(Vector (&vectors)[kLanes]) {
     Vector pairs[kLanes], fours[kLanes];
     for (int at = 0; at < kLanes; at += 2) {
@@ -57,10 +62,13 @@ VectorMatmul avx2_matmul() {
                                                                          : nullptr;
 }
 
+VectorAttention avx2_attention() { return avx2_matmul() ? BlockedAttention<Avx2>::run : nullptr; }
+
 }  // namespace cutline::tiles
 
 #else
 
 cutline::tiles::VectorMatmul cutline::tiles::avx2_matmul() { return nullptr; }
+cutline::tiles::VectorAttention cutline::tiles::avx2_attention() { return nullptr; }
 
 #endif
