@@ -156,7 +156,7 @@ class NativeCall:
         op: str,
         overload: str,
         arguments: list[NativeArgument],
-        returns_tensor: list[bool],
+        returns: int,
         results: list[int],
         operand_strides: list[list[int]],
         size: int,

@@ -3,6 +3,17 @@
 #include "runtime/error.h"
 
 namespace cutline::torch {
+namespace {
+
+SharedLibrary cuda_library() {
+  return SharedLibrary::open({"libtorch_cuda.so"}, "this PyTorch was built without CUDA");
+}
+
+}  // namespace
+
+AttentionFunctions::AttentionFunctions(const SharedLibrary& library)
+    : flash(Abi::Symbol{library, "aoti_torch_cuda__scaled_dot_product_flash_attention"}),
+      cudnn(Abi::Symbol{library, "aoti_torch_cuda__scaled_dot_product_cudnn_attention"}) {}
 
 MatmulFunctions::MatmulFunctions(const SharedLibrary& library, const std::string& prefix)
     : mm(library.function<Product>((prefix + "mm_out").c_str())),
@@ -35,9 +46,13 @@ const MatmulFunctions& matmul_functions(Device device) {
     static const MatmulFunctions on_cpu(abi().library, "aoti_torch_cpu_");
     return on_cpu;
   }
-  static const MatmulFunctions on_gpu(
-      SharedLibrary::open({"libtorch_cuda.so"}, "this PyTorch was built without CUDA"), "aoti_torch_cuda_");
+  static const MatmulFunctions on_gpu(cuda_library(), "aoti_torch_cuda_");
   return on_gpu;
+}
+
+const AttentionFunctions& gpu_attention_functions() {
+  static const AttentionFunctions functions(cuda_library());
+  return functions;
 }
 
 void check(Status status, const char* action) {

@@ -32,6 +32,19 @@ struct MatmulFunctions {
   Sum *addmm, *baddbmm;
 };
 
+// Each gives nine results, of which the fifth and sixth are integers. Null stands for an absent argument.
+struct AttentionFunctions {
+  explicit AttentionFunctions(const SharedLibrary& library);
+
+  template <typename... Options>
+  using Forward = Status(Handle query, Handle key, Handle value, Options..., double dropout,
+                         int32_t is_causal, int32_t gives_debug_mask, double* scale, Handle*, Handle*,
+                         Handle*, Handle*, int64_t*, int64_t*, Handle*, Handle*, Handle*);
+  Forward<>* flash;
+  // With a bias, and whether to give the log-sum-exp.
+  Forward<Handle*, int32_t>* cudnn;
+};
+
 struct Abi {
   Abi();
 
@@ -109,6 +122,7 @@ class OutOfMemory : public std::bad_alloc {
 // A SystemError if PyTorch is absent or too old.
 const Abi& abi();
 const MatmulFunctions& matmul_functions(Device device);
+const AttentionFunctions& gpu_attention_functions();
 
 // On failure a std::bad_alloc or a SystemError, with PyTorch's message.
 void check(Status status, const char* action);

@@ -32,6 +32,14 @@ std::optional<Heads> heads_of(const Tensor& tensor, size_t columns_at = 3) {
   return heads;
 }
 
+// Tracing accepts other shapes, which PyTorch's kernel then refuses.
+bool is_mask_for(const AttentionCall& call, std::span<const int64_t> shape) {
+  const std::array whole{call.batch, call.heads, call.queries, call.keys};
+  return (shape.size() == 2 || shape.size() == 4) && shape.back() == call.keys &&
+         std::ranges::equal(shape, std::span(whole).last(shape.size()),
+                            [](int64_t size, int64_t all) { return size == 1 || size == all; });
+}
+
 bool take_operands(const NativeCall::Attention& attention, std::span<const Tensor> operands,
                    AttentionCall& call) {
   const std::array all{&call.output_gradient, &call.query,       &call.key, &call.value,
@@ -40,8 +48,9 @@ bool take_operands(const NativeCall::Attention& attention, std::span<const Tenso
     if (attention.places[i] < 0) continue;
     const Tensor& operand = operands[attention.places[i]];
     const bool is_mask = all[i] == &call.mask;
+    if (is_mask && !is_mask_for(call, operand.shape())) return false;
     const std::optional<Heads> heads = heads_of(operand, is_mask ? operand.shape().size() - 1 : 3);
-    if (!heads || (is_mask && operand.shape().back() != call.keys)) return false;
+    if (!heads) return false;
     *all[i] = *heads;
   }
   return true;

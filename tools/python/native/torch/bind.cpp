@@ -111,9 +111,8 @@ void bind_native_calls(nb::module_& module) {
       .def(nb::init<Kind, bool, std::vector<uint64_t>>());
   nb::class_<NativeCall::Attention>(module, "OwnAttention").def(nb::init<std::array<int, 7>, bool, double>());
   nb::class_<NativeCall>(module, "NativeCall")
-      .def(nb::init<std::string, std::string, std::vector<NativeCall::Argument>, std::vector<bool>,
-                    std::vector<size_t>, std::vector<Strides>, int64_t,
-                    std::optional<NativeCall::Attention>>(),
+      .def(nb::init<std::string, std::string, std::vector<NativeCall::Argument>, size_t, std::vector<size_t>,
+                    std::vector<Strides>, int64_t, std::optional<NativeCall::Attention>>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

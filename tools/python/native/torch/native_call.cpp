@@ -1,6 +1,7 @@
 #include "tools/python/native/torch/native_call.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "runtime/error.h"
 #include "tools/python/native/torch/attention.h"
@@ -10,6 +11,8 @@ namespace {
 
 // 2.11, whose way of writing words is the one that is used here.
 constexpr uint64_t kAbiVersion = uint64_t{2} << 56 | uint64_t{11} << 48;
+constexpr std::string_view kFlashAttention = "aten::_scaled_dot_product_flash_attention",
+                           kCudnnAttention = "aten::_scaled_dot_product_cudnn_attention";
 
 Tensor laid_out(Tensor tensor, const Strides& wanted, Device device) {
   const std::span shape = tensor.shape(), strides = tensor.strides();
@@ -55,18 +58,45 @@ uint64_t word_of(const NativeCall::Argument& argument, std::span<const Tensor> o
 }
 
 std::vector<Tensor> dispatched(const NativeCall& call, std::span<const Tensor> operands) {
-  std::vector<uint64_t> stack(std::max(call.arguments.size(), call.returns_tensor.size()));
+  std::vector<uint64_t> stack(std::max(call.arguments.size(), call.returns));
   for (size_t i = 0; i < call.arguments.size(); ++i) stack[i] = word_of(call.arguments[i], operands);
   check(abi().call_dispatcher(call.op.c_str(), call.overload.c_str(), stack.data(), kAbiVersion),
         ("run " + call.op).c_str());
-  std::vector<Tensor> returned(call.returns_tensor.size()), results;
-  for (size_t i = 0; i < returned.size(); ++i) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the ABI passes a tensor as a word.
-    if (call.returns_tensor[i]) returned[i] = Tensor(reinterpret_cast<Handle>(stack[i]));
+  std::vector<Tensor> returned(call.returns);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the ABI passes a tensor as a word.
+  for (size_t i = 0; i < returned.size(); ++i) returned[i] = Tensor(reinterpret_cast<Handle>(stack[i]));
+  return returned;
+}
+
+// The ABI's dispatcher pairs results with their types in reverse, so it fails on these two, which give
+// integers among their tensors.
+std::vector<Tensor> gpu_attention(const NativeCall& call, std::span<const Tensor> operands) {
+  const auto word = [&](size_t place) { return call.arguments.at(place).words.at(0); };
+  const auto is_given = [&](size_t place) {
+    return call.arguments.at(place).kind != NativeCall::Argument::None;
+  };
+  const auto tensor = [&](size_t place) { return operands[word(place)].get(); };
+  const auto flag = [&](size_t place) { return static_cast<int32_t>(word(place)); };
+  std::array<Handle, 9> handles{};
+  const auto run = [&](auto* function, auto... options) {
+    const size_t next = 3 + sizeof...(options);
+    double scale = is_given(next + 3) ? std::bit_cast<double>(word(next + 3)) : 0;
+    int64_t queries = 0, keys = 0;
+    Handle* const out = handles.data();
+    check(function(tensor(0), tensor(1), tensor(2), options..., std::bit_cast<double>(word(next)),
+                   flag(next + 1), flag(next + 2), is_given(next + 3) ? &scale : nullptr, out, out + 1,
+                   out + 2, out + 3, &queries, &keys, out + 6, out + 7, out + 8),
+          ("run " + call.op).c_str());
+  };
+  if (call.op == kFlashAttention) {
+    run(gpu_attention_functions().flash);
+  } else {
+    Handle bias = is_given(3) ? tensor(3) : nullptr;
+    run(gpu_attention_functions().cudnn, bias ? &bias : nullptr, flag(4));
   }
-  results.reserve(call.results.size());
-  for (const size_t place : call.results) results.push_back(std::move(returned[place]));
-  return results;
+  std::vector<Tensor> returned(handles.size());
+  for (size_t i = 0; i < handles.size(); ++i) returned[i] = Tensor(handles[i]);
+  return returned;
 }
 
 }  // namespace
@@ -78,7 +108,11 @@ std::vector<Tensor> run_natively(const NativeCall& call, std::vector<Tensor> ope
   if (std::optional<std::vector<Tensor>> own =
           call.attention ? own_attention(call, operands, wanted) : std::nullopt)
     return *std::move(own);
-  std::vector<Tensor> results = dispatched(call, operands);
+  const bool is_direct = call.op == kFlashAttention || call.op == kCudnnAttention;
+  std::vector<Tensor> returned = is_direct ? gpu_attention(call, operands) : dispatched(call, operands),
+                      results;
+  results.reserve(call.results.size());
+  for (const size_t place : call.results) results.push_back(std::move(returned[place]));
   // A kernel that draws nothing may still give a seed, on the CPU. Copying that would make the host wait.
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].device() != device) results[i] = Tensor::empty(wanted[i].type, wanted[i].strides, device);

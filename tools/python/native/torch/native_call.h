@@ -29,8 +29,8 @@ struct NativeCall {
 
   std::string op, overload;
   std::vector<Argument> arguments;
-  // For each of the op's results, whether it is a tensor.
-  std::vector<bool> returns_tensor;
+  // How many results the op has.
+  size_t returns = 0;
   // For each of the step's results, its place among those.
   std::vector<size_t> results;
   // For each operand, the strides that the kernel needs, in which 0 stands for any. Empty if any will do.

@@ -17,6 +17,7 @@ from .layouts import layout_of
 
 _Kind = _core.ArgumentKind
 _ON_CPU = "_scaled_dot_product_flash_attention_for_cpu"
+_CALLED_DIRECTLY = ("_scaled_dot_product_flash_attention", "_scaled_dot_product_cudnn_attention")
 # In the order of NativeCall::Attention's places.
 _OWN_OPERANDS = ("grad_out", "query", "key", "value", "out", "logsumexp", "attn_mask")
 # Below these the kernel's blocks are mostly idle, and above that they leave the cache.
@@ -39,7 +40,7 @@ def describer(call: ExternalCall) -> Describe | None:
         one.is_number or one.device or one.dtype not in (None, torch.uint64)
         for one in (*call.boundaries, *call.result_boundaries)
     )
-    is_plain = all(map(_has_word, given.values())) and {*returned} <= {"Tensor", "int"}
+    is_plain = all(map(_has_word, given.values())) and ({*returned} == {"Tensor"} or name in _CALLED_DIRECTLY)
     if (
         keeps_seed
         or converts
@@ -51,7 +52,6 @@ def describer(call: ExternalCall) -> Describe | None:
         None if isinstance(value := given[one.name], torch.SymInt) else _argument(call, one, value)
         for one in parameters
     ]
-    is_tensor = [kind == "Tensor" for kind in returned]
     results = [int(path[0]) if path else 0 for path in call.paths.values()]
 
     def describe(sized: ExternalCall, symbols: Mapping[str, int], size: int) -> _core.NativeCall:
@@ -61,7 +61,7 @@ def describer(call: ExternalCall) -> Describe | None:
         ]
         strides = [one or [] for one in sized.strides]
         own = _own_attention(call, given, symbols) if name.startswith(_ON_CPU) else None
-        return _core.NativeCall(op, overload, arguments, is_tensor, results, strides, size, own)
+        return _core.NativeCall(op, overload, arguments, len(returned), results, strides, size, own)
 
     return describe
 
