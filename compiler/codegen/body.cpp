@@ -228,27 +228,30 @@ void Body::store(Scope& scope, const std::vector<kernel::Store>& stores) const {
   for (const kernel::Store& store : stores) {
     const DType type = kernel_.instrs[store.value].type;
     const Val base = interface_.arguments[store.access.source], index = scope.values[store.index];
-    const bool has_lanes = store.access.contiguous || index.is_vector();
+    const Val mask = store.mask == kernel::kNoInstr ? Val{} : scope.values[store.mask];
+    const bool is_masked_by_lane = mask && mask.is_vector();
+    const bool has_lanes = store.access.contiguous || index.is_vector() || is_masked_by_lane;
     Val value = code_.spread(scope.values[store.value], has_lanes ? geometry().lanes : 1);
-    const bool is_masked = store.mask != kernel::kNoInstr;
-    if (store.combine != Combine::Replace || is_masked) {
-      const Val old = scalars_.from_memory(read(base, store.access, type, index, scope, {}), type);
+    if (store.combine != Combine::Replace) {
+      const Val old = scalars_.from_memory(read(base, store.access, type, index, scope, mask), type);
       value = scalars_.combine(store.combine, type, old, value);
-      if (is_masked) value = select(scope.values[store.mask], value, old);
     }
     // Rounding and packing are one instruction on a GPU.
-    const Val unrounded =
-        is_masked || store.combine != Combine::Replace ? Val{} : before_bf16(scope, store.value);
+    const Val unrounded = store.combine != Combine::Replace ? Val{} : before_bf16(scope, store.value);
     value = unrounded ? machine_.to_bf16_bits(code_.spread(unrounded, value.lanes()))
                       : scalars_.to_memory(value, type);
-    code_.when(scope.active, [&] {
-      if (!has_lanes || (store.access.contiguous && !scope.lanes)) {
+    const SplitMask split = split_mask(scope, mask, has_lanes);
+    code_.when(split.uniform, [&] {
+      if (!has_lanes || (store.access.contiguous && !split.lanes)) {
         return code_.store(code_.element_pointer(base, value.element_type(), index), value,
                            store.access.alignment);
       }
-      const Val lanes = scope.lanes ? scope.lanes : code_.integer(value.shaped(code_.getI1Type()), 1);
-      machine_.store_lanes({base, value.element_type(), index, store.access, lanes, tail(), scope.edge},
-                           value);
+      const Val lanes = split.lanes ? split.lanes : code_.integer(value.shaped(code_.getI1Type()), 1);
+      machine_.store_lanes(
+          {base, value.element_type(),
+           store.access.contiguous ? index : code_.spread(index, geometry().lanes), store.access, lanes,
+           is_masked_by_lane ? kVaryingTail : tail(), is_masked_by_lane ? Edge{} : scope.edge},
+          value);
     });
   }
 }

@@ -171,7 +171,7 @@ class Contracts {
 
   Rule operator()(const op::Gather& gather) const {
     if (operands_ < 1 || results_ != 1) return kCounts;
-    return check_indexing(gather.from, in(0), out(), 1);
+    return check_indexing(gather.from, in(0), out(), 1, operands_);
   }
 
   Rule operator()(const op::Search&) const {
@@ -185,7 +185,11 @@ class Contracts {
     if (in(0) != out()) return "a scatter has its base's type";
     if (!is_arithmetic(scatter.combine) && scatter.combine != Combine::Replace)
       return "no scatter combines so";
-    return check_indexing(scatter.from, in(0), in(1), 2);
+    if (!scatter.is_masked(operands_)) return check_indexing(scatter.from, in(0), in(1), 2, operands_);
+    const TensorType& mask = in(operands_ - 1);
+    if (mask.dtype != DType::Bool || !broadcasts_to(mask.shape, in(1).shape))
+      return "a scatter's mask is a bool that broadcasts";
+    return check_indexing(scatter.from, in(0), in(1), 2, operands_ - 1);
   }
 
   Rule operator()(const op::Reduce& reduce) const {
@@ -253,10 +257,10 @@ class Contracts {
 
   // `walked` is the tensor whose every element names one of `table`.
   Rule check_indexing(const std::vector<int>& from, const TensorType& table, const TensorType& walked,
-                      int first_index) const {
+                      int first_index, int end) const {
     if (table.dtype != walked.dtype) return "indexing keeps the element type";
     if (std::ssize(from) != table.rank()) return "each dimension needs to say where its position comes from";
-    if (std::ranges::count(from, op::kIndexed) != operands_ - first_index) return kCounts;
+    if (std::ranges::count(from, op::kIndexed) != end - first_index) return kCounts;
     const bool empty = walked.elements() == 0;
     for (int dim = 0; dim < table.rank(); ++dim) {
       const bool indexed = from[dim] == op::kIndexed;
@@ -264,7 +268,7 @@ class Contracts {
       if (!empty && table.shape[dim] < (indexed ? 1 : walked.shape[from[dim]]))
         return "a position is out of range";
     }
-    for (int i = first_index; i < operands_; ++i) {
+    for (int i = first_index; i < end; ++i) {
       if (in(i).dtype != DType::I64 || in(i).rank() != walked.rank() ||
           !broadcasts_to(in(i).shape, walked.shape))
         return "an index is an i64 of full rank that broadcasts";

@@ -228,10 +228,15 @@ struct Search {
 
 // (base, updates, indices...): base, with updates[i] combined into element j in row-major order of i, and j
 // as for Gather. Each combination rounds to the base's type, so sum 16-bit floats in f32.
+// Legalisation may add a last, bool operand. Only where it holds is an update made, and no two such updates
+// meet, so all are made at once.
 struct Scatter {
   static constexpr OpInfo kInfo{"scatter", OpKind::Looped, ChangesBase, Access::Whole};
   Combine combine;
   std::vector<int> from;
+  bool is_masked(size_t operands) const {
+    return std::cmp_greater(operands, 2 + std::ranges::count(from, kIndexed));
+  }
   void attributes(auto&& each) { each("combine", combine, "from", from); }
   bool operator==(const Scatter&) const = default;
 };

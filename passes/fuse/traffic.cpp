@@ -73,6 +73,7 @@ class TaskMeter {
     if (domain.elements == 0) return 0;
     if (node.as<op::Scan>()) return graph_.type(node.result()).shape[0];
     if (const auto* scatter = node.as<op::Scatter>()) {
+      if (scatter->is_masked(node.operands.size())) return 0;
       const Shape& updates = graph_.type(node.operands[1]).shape;
       int64_t rows = 1;
       for (int dim = 0; dim < std::ssize(updates); ++dim)

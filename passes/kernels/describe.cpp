@@ -46,6 +46,18 @@ class GroupFiller {
              elements_.operand(instance, 1, b_.position()), When::EachElement);
   }
 
+  // The kernel's positions are those of the updates.
+  void add_masked_updates(const Instance& instance) {
+    const Node& node = graph_.nodes[instance.node];
+    const op::Scatter& scatter = *node.as<op::Scatter>();
+    const Sizes updates = elements_.shape_of(node.operands[1]), base = elements_.shape_of(node.result());
+    const Index destination =
+        elements_.indexed_position(instance, scatter.from, updates, base, b_.position());
+    b_.store(context_.address_of(instance.first_slot), elements_.address(instance.first_slot, destination),
+             elements_.operand(instance, 1, b_.position()), When::EachElement, scatter.combine,
+             elements_.broadcast_operand(instance, node.operands.size() - 1, updates, b_.position()));
+  }
+
   // The kernel's columns are the dimensions of the updates that `owned` marks, and its rows the others.
   void add_updates(const Instance& instance, const std::vector<bool>& owned) {
     const Node& node = graph_.nodes[instance.node];
@@ -173,11 +185,15 @@ Size scatter_groups(const GraphFacts& facts, const Node& node, const std::vector
   return Size::opaque(std::max<int64_t>(1, groups), geometry.rows.varies() || geometry.columns.varies());
 }
 
-std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Instance& instance,
-                                          Writes writes) {
+BoundKernel describe_updates(const TaskContext& context, const Instance& instance) {
   const GraphFacts& facts = context.facts;
   const Node& node = facts.graph.nodes[instance.node];
   const Sizes updates = context.sizes.of(facts.graph, node.operands[1]);
+  if (node.as<op::Scatter>()->is_masked(node.operands.size())) {
+    return build_map(facts, product_of(updates), [&](KernelBuilder& builder) {
+      GroupFiller(context, builder).add_masked_updates(instance);
+    });
+  }
   std::vector<bool> owned(updates.size());
   for (const int dim : node.as<op::Scatter>()->from) {
     if (dim != op::kIndexed) owned[dim] = true;
@@ -189,16 +205,18 @@ std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Inst
   }
   geometry.rows_per_group = geometry.rows;
   geometry.groups = scatter_groups(facts, node, owned, geometry);
-  std::vector<BoundKernel> kernels;
-  if (writes == Writes::All) {
-    kernels.push_back(build_map(facts, elements_of(context, node.result()), [&](KernelBuilder& builder) {
-      GroupFiller(context, builder).copy_base(instance);
-    }));
-  }
-  kernels.push_back(build_shaped(facts, geometry, [&](KernelBuilder& builder) {
+  return build_shaped(facts, geometry, [&](KernelBuilder& builder) {
     GroupFiller(context, builder).add_updates(instance, owned);
-  }));
-  return kernels;
+  });
+}
+
+std::vector<BoundKernel> describe_scatter(const TaskContext& context, const Instance& instance,
+                                          Writes writes) {
+  if (writes != Writes::All) return {describe_updates(context, instance)};
+  const Size elements = elements_of(context, context.facts.graph.nodes[instance.node].result());
+  return {build_map(context.facts, elements,
+                    [&](KernelBuilder& builder) { GroupFiller(context, builder).copy_base(instance); }),
+          describe_updates(context, instance)};
 }
 
 const Node& node_of(const TaskContext& context, InstanceId root) {

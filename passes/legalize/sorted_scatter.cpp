@@ -21,7 +21,8 @@ bool is_checked(const Graph& graph, ValueId index) {
 bool changes_input(const Graph& graph, const Node& scatter) {
   ValueId base = scatter.operands[0];
   for (const Node* maker = graph.producer(base);
-       maker && (maker->kind() == OpKind::View || maker->has(ChangesBase)); maker = graph.producer(base))
+       maker && (maker->kind() == OpKind::View || maker->has(ChangesBase) || is_copy(graph, *maker));
+       maker = graph.producer(base))
     base = maker->operands[0];
   return std::ranges::count(graph.updates, base, &Update::input) > 0;
 }
@@ -49,8 +50,39 @@ class ScatterSorter {
         form_(form),
         updates_(rewriter[node.operands[1]]) {}
 
+  ValueId run() { return form_.changes_input && form_.places > form_.rows ? in_place() : whole(); }
+
+ private:
+  struct Sorted {
+    // As [batches, rows], in the updates' order.
+    ValueId destinations;
+    // A key is a destination, and in its `shift` lowest bits the update's row.
+    ValueId keys;
+    int64_t shift;
+    Segments segments;
+  };
+
+  // The last update to each place brings the total of all, so the rest of the base is not touched.
+  ValueId in_place() {
+    const Sorted sorted = sorted_updates();
+    // A dropped update would find the keys' padding.
+    const ValueId last = last_reaching(sorted, with(Fn::Min, sorted.destinations, form_.places - 1));
+    const ValueId is_last =
+        b_.map(Fn::Eq, {rows_at(b_, sorted.segments.sources, last), b_.iota(b_.shape(last))});
+    const ValueId is_kept = b_.reshape(with(Fn::Lt, sorted.destinations, form_.places), b_.shape(last));
+    std::vector<ValueId> operands;
+    operands.reserve(node_.operands.size() + 1);
+    for (const ValueId operand : node_.operands) operands.push_back(rewriter_[operand]);
+    if (op_.combine != Combine::Replace) {
+      const ValueId totals = segment_totals(b_, op_.combine, sorted.segments, last);
+      operands[1] = shaped_as(updates_, form_.update_order, b_.convert(totals, b_.dtype(updates_)));
+    }
+    operands.push_back(shaped_as(updates_, form_.update_order, b_.map(Fn::And, {is_last, is_kept})));
+    return b_.add_one(op_, std::move(operands), old_.type(node_.result()));
+  }
+
   // The updates may cover only the start of a dimension that is not indexed.
-  ValueId run() {
+  ValueId whole() {
     std::vector<std::pair<ValueId, int>> wholes;
     ValueId part = rewriter_[node_.operands[0]];
     for (int dim = 0; dim < b_.rank(part); ++dim) {
@@ -64,7 +96,6 @@ class ScatterSorter {
     return part;
   }
 
- private:
   ValueId with(Fn fn, ValueId value, int64_t number) { return b_.map(fn, {value, b_.integer(number)}); }
 
   // As [batches, rows].
@@ -113,10 +144,10 @@ class ScatterSorter {
     return b_.reshape(sum, {b_.type(sum).elements(), 1});
   }
 
-  ValueId updated(ValueId base) {
-    // A key is a destination, and below it the update's row.
+  Sorted sorted_updates() {
     const int64_t length = sortable_length(form_.rows), shift = std::countr_zero<uint64_t>(length);
-    ValueId keys = b_.varying_along(1, destinations());
+    const ValueId destined = b_.varying_along(1, destinations());
+    ValueId keys = destined;
     // Where sizes vary, a length that needs no padding shares the kernels of those that do.
     const bool is_padded = length > form_.rows || b_.varies();
     if (is_padded) {
@@ -133,30 +164,39 @@ class ScatterSorter {
         b_.reshape(b_.permute(updates_, form_.update_order), {form_.batches * form_.rows, form_.columns}),
         across_batches(with(Fn::And, keys, length - 1), form_.rows),
         across_batches(with(Fn::Shr, keys, shift), form_.places + 1)};
+    return {destined, sorted, shift, segments};
+  }
 
+  // For each of [batches, any] places, the last of the sorted updates that goes no further, in one column.
+  ValueId last_reaching(const Sorted& sorted, ValueId places) {
+    const ValueId ends = search(b_, sorted.keys, with(Fn::Shl, with(Fn::Add, places, 1), sorted.shift));
+    return across_batches(with(Fn::Max, with(Fn::Sub, ends, 1), 0), form_.rows);
+  }
+
+  ValueId updated(ValueId base) {
+    const Sorted sorted = sorted_updates();
+    const Segments& segments = sorted.segments;
     const ValueId places = b_.broadcast(b_.iota({1, form_.places}), {form_.batches, form_.places});
-    const ValueId ends = search(b_, sorted, with(Fn::Shl, with(Fn::Add, places, 1), shift));
-    const ValueId last = across_batches(with(Fn::Max, with(Fn::Sub, ends, 1), 0), form_.rows);
+    const ValueId last = last_reaching(sorted, places);
     const ValueId owners = rows_at(b_, segments.owners, last);
     const ValueId is_reached = b_.map(Fn::Eq, {owners, across_batches(places, form_.places + 1)});
     const ValueId totals = op_.combine == Combine::Replace
                                ? rows_at(b_, segments.terms, rows_at(b_, segments.sources, last))
                                : segment_totals(b_, op_.combine, segments, last);
-    const ValueId changed =
-        b_.convert(combined(b_, op_.combine, base, shaped_as(base, totals)), b_.dtype(base));
-    return b_.map(Fn::Select, {shaped_as(base, is_reached), changed, base});
+    const ValueId changed = b_.convert(
+        combined(b_, op_.combine, base, shaped_as(base, form_.base_order, totals)), b_.dtype(base));
+    return b_.map(Fn::Select, {shaped_as(base, form_.base_order, is_reached), changed, base});
   }
 
-  // From a row for each batch and place.
-  ValueId shaped_as(ValueId base, ValueId matrix) {
-    std::vector<int> back(form_.base_order.size());
+  // From a row for each batch and each place or update, whose dimensions are those of `like` in that order.
+  ValueId shaped_as(ValueId like, const std::vector<int>& order, ValueId matrix) {
+    std::vector<int> back(order.size());
     Shape permuted;
     for (int dim = 0; dim < std::ssize(back); ++dim) {
-      back[form_.base_order[dim]] = dim;
-      permuted.push_back(b_.shape(base)[form_.base_order[dim]]);
+      back[order[dim]] = dim;
+      permuted.push_back(b_.shape(like)[order[dim]]);
     }
-    return b_.permute(
-        b_.reshape(b_.broadcast(matrix, {form_.batches * form_.places, form_.columns}), permuted), back);
+    return b_.permute(b_.reshape(b_.broadcast(matrix, {b_.shape(matrix)[0], form_.columns}), permuted), back);
   }
 
   const Graph& old_;
@@ -197,11 +237,10 @@ std::optional<ScatterForm> form_of_scatter(const Graph& graph, const Node& scatt
   form.indexed_rank = static_cast<int>(form.update_order.size());
   take_shared(false);
 
-  const auto can_be_dropped = [&](ValueId index) { return is_checked(graph, index); };
   const bool is_diagonal = form.update_order.size() > updates.size();
   const bool keys_fit = form.rows > 0 && form.places < INT64_MAX / 4 / form.rows;
-  if (is_diagonal || !keys_fit || indices_of(scatter).empty()) return std::nullopt;
-  if (form.changes_input && !std::ranges::all_of(indices_of(scatter), can_be_dropped)) return std::nullopt;
+  const bool is_masked = scatter.as<op::Scatter>()->is_masked(scatter.operands.size());
+  if (is_diagonal || !keys_fit || is_masked || indices_of(scatter).empty()) return std::nullopt;
   return form;
 }
 

@@ -1,5 +1,5 @@
 // A scatter as a sort of its updates by destination, after which each element of the result fetches its
-// total.
+// total, or each total is stored into the input that the scatter changes.
 #pragma once
 
 #include <optional>

@@ -38,10 +38,7 @@ bool fills_a_large_temporary(const Graph& graph, const Node& node, const Scatter
 std::optional<ScatterForm> long_scatter(const Graph& graph, const Node& node, const Hardware& hardware) {
   std::optional<ScatterForm> form = node.as<op::Scatter>() ? form_of_scatter(graph, node) : std::nullopt;
   if (!form || fills_a_large_temporary(graph, node, *form)) return form;
-  if (!is_too_serial(form->rows, form->batches * form->columns, hardware)) return std::nullopt;
-  // In place, a chain touches only its own rows, whereas the sorted form passes over the whole base.
-  const int64_t steps_for_base = graph.type(node.result()).elements() / (hardware.resident_threads / 2);
-  return form->changes_input && steps_for_base > form->rows ? std::nullopt : form;
+  return is_too_serial(form->rows, form->batches * form->columns, hardware) ? form : std::nullopt;
 }
 
 }  // namespace

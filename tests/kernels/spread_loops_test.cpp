@@ -21,9 +21,21 @@ ValueId index(TestGraph& t, const Shape& shape, int64_t size, int64_t highest) {
   return t.b.check_index(whole_numbers(t, {DType::I64, shape}, 0, highest), size, false);
 }
 
+ValueId before_update(Builder& b, ValueId input) {
+  b.set_origin(kNone, Recompute::Never);
+  const ValueId copy = b.copy(input);
+  b.set_origin(kNone);
+  return copy;
+}
+
 Program program_of(const Graph& graph) {
   const Graph legal = legal_graph(graph, Target::Cuda);
   return compile_for(legal, saving_everything(legal), Target::Cuda);
+}
+
+int64_t elements_of(const KernelCode& kernel) {
+  const std::string size = kernel.name.substr(kernel.name.find('_') + 1);
+  return std::stoll(size) * std::stoll(size.substr(size.find('x') + 1));
 }
 
 void check_exactly(const TestGraph& t) {
@@ -57,6 +69,25 @@ TEST_CASE("a long scatter takes two indices, one for each batch, and covers part
                            t.b.broadcast(index(t, {1, 1, 15, 1}, 6, 5), {20, 4, 15, 3})};
   t.output(t.b.scatter(Combine::Sum, base, updates, {1, op::kIndexed, 3, op::kIndexed}, indices));
   check_exactly(t);
+}
+
+TEST_CASE("a long scatter into a large input changes it in place") {
+  const auto [combine, dtype, columns, indices, highest] = GENERATE(
+      table<Combine, DType, int64_t, Shape, int64_t>({{Combine::Sum, DType::F32, 12, {700, 1}, 2999},
+                                                      {Combine::Sum, DType::F32, 1, {700, 1}, 2},
+                                                      {Combine::Sum, DType::I32, 1, {1, 1}, 2999},
+                                                      {Combine::Max, DType::BF16, 5, {700, 5}, 90},
+                                                      {Combine::Sum, DType::Bool, 16, {700, 1}, 200},
+                                                      {Combine::Replace, DType::F16, 13, {700, 1}, 80}}));
+  CAPTURE(name_of(combine), name_of(dtype), columns);
+  TestGraph t;
+  const ValueId base = t.input(Dice(0).tensor({dtype, {3001, 16}}, 1, 1));
+  const ValueId updates = whole_numbers(t, {dtype, {700, columns}}, -9, 9);
+  t.graph.updates.push_back({base, t.b.scatter(combine, before_update(t.b, base), updates, {op::kIndexed, 1},
+                                               std::array{index(t, indices, 3001, highest)})});
+  t.output(t.b.reduce(Combine::Max, updates, {0}));
+  check_exactly(t);
+  for (const KernelCode& kernel : program_of(t.graph).kernels) CHECK(elements_of(kernel) % 3001 != 0);
 }
 
 TEST_CASE("a long scan goes in runs, whole or not") {
@@ -109,6 +140,11 @@ TEST_CASE("a launch over a million elements has a block for each processor") {
     output(b.scatter(Combine::Sum, b.splat(0.0, {DType::F32, {100000, 16}}), messages, {op::kIndexed, 1},
                      std::array{targets}));
   }
+  const ValueId table = input(DType::F32, {1 << 30, 32});
+  const ValueId rows = b.check_index(input(DType::I64, {1 << 15, 1}), 1 << 30, false);
+  graph.updates.push_back(
+      {table, b.scatter(Combine::Sum, before_update(b, table), input(DType::F32, {1 << 15, 32}),
+                        {op::kIndexed, 1}, std::array{rows})});
   for (const Shape& shape :
        {Shape{1, 1 << 20}, {8, 1 << 17}, {100, 12000}, {300, 4096}, {1024, 1024}, {1 << 16, 16}}) {
     output(b.scan(Combine::Sum, input(DType::BF16, shape), 1));
@@ -119,8 +155,7 @@ TEST_CASE("a launch over a million elements has a block for each processor") {
   }
   int large = 0;
   for (const KernelCode& kernel : program_of(graph).kernels) {
-    const std::string size = kernel.name.substr(kernel.name.find('_') + 1);
-    if (std::stoll(size) * std::stoll(size.substr(size.find('x') + 1)) < 1000000) continue;
+    if (elements_of(kernel) < 1000000) continue;
     ++large;
     CAPTURE(kernel.name);
     CHECK(kernel.grid[0] >= kProcessors);

@@ -225,13 +225,26 @@ def test_an_update_at_a_bad_index_leaves_the_other_rows():
     assert cache.cpu().sum(1).tolist() == [0, 0, 0, 8]
 
 
-def test_a_long_update_at_a_bad_index_leaves_the_other_rows():
-    fast, totals = compiled(lambda totals, at, new: totals.index_add_(0, at, new)), torch.zeros(4, 8).cuda()
-    at, new = torch.tensor([4, 1, 3] * 100).cuda(), torch.ones(300, 8).cuda()
+@pytest.mark.parametrize("rows", [4, 1000])
+def test_a_long_update_at_a_bad_index_leaves_the_other_rows(rows):
+    fast, totals = (
+        compiled(lambda totals, at, new: totals.index_add_(0, at, new)),
+        torch.zeros(rows, 8).cuda(),
+    )
+    at, new = torch.tensor([rows, 1, rows - 1] * 100).cuda(), torch.ones(300, 8).cuda()
     fast(totals, at, new)
-    with pytest.raises(UserError, match="index 4"):
+    with pytest.raises(UserError, match=f"index {rows}"):
         fast(totals, at, new)
-    assert totals.cpu()[:, 0].tolist() == [0, 100, 0, 100]
+    assert totals.cpu()[:, 0].tolist() == [0, 100, *[0] * (rows - 3), 100]
+
+
+def test_long_updates_of_a_large_table_at_changing_lengths():
+    fast = compiled(lambda table, at, new: table.index_add_(0, at, new), dynamic=True)
+    table, expected = torch.zeros(2000, 8).cuda(), torch.zeros(2000, 8)
+    for length in (300, 333, 512, 700):
+        at, new = torch.randint(150, (length,)) * 13, torch.randint(9, (length, 8)).float()
+        fast(table, at.cuda(), new.cuda())
+        assert torch.equal(table.cpu(), expected.index_add_(0, at, new))
 
 
 def test_a_bad_index_is_reported_by_the_next_call_without_a_wait():

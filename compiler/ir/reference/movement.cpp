@@ -150,7 +150,11 @@ Tensor scatter(const op::Scatter& op, const Tensors& operands) {
   const Tensor& updates = operands[1];
   const auto found =
       positions(op.from, result.type().shape, updates.type().shape, std::span(operands).subspan(2));
+  const std::optional<Tensor> mask = op.is_masked(operands.size())
+                                         ? std::optional(broadcast(operands.back(), updates.type().shape))
+                                         : std::nullopt;
   for (int64_t i = 0; i < std::ssize(found); ++i) {
+    if (mask && mask->integer(i) == 0) continue;
     if (is_float(result.type().dtype)) {
       result.set_real(found[i], combined(op.combine, result.real(found[i]), updates.real(i)));
     } else {

@@ -55,7 +55,8 @@ class GatherSimplifier {
   static size_t first_index(const Node& node) { return node.as<op::Gather>() ? 1 : 2; }
 
   bool changes(const Node& node) const {
-    if (!node.as<op::Gather>() && !node.as<op::Scatter>()) return false;
+    const auto* scatter = node.as<op::Scatter>();
+    if (scatter ? scatter->is_masked(node.operands.size()) : !node.as<op::Gather>()) return false;
     if (old_.type(node.operands[0]).bytes() < least_bytes_ || old_.type(node.result()).elements() == 0)
       return false;
     const Indexing indexing = indexing_of(node);
