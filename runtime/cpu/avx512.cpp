@@ -71,7 +71,9 @@ VectorMatmul wide_avx512_matmul() {
 
 VectorAttention avx512_attention() { return avx512_matmul() ? BlockedAttention<NarrowBlocks>::run : nullptr; }
 
-VectorAttention wide_avx512_attention() { return avx512_matmul() ? BlockedAttention<WideBlocks>::run : nullptr; }
+VectorAttention wide_avx512_attention() {
+  return avx512_matmul() ? BlockedAttention<WideBlocks>::run : nullptr;
+}
 
 }  // namespace cutline::tiles
 

@@ -12,6 +12,21 @@ def own_kernel_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def python_calls(monkeypatch):
+    """The names of the external calls that steps make through Python."""
+    from cutline.torch.backend.external import ExternalCall
+
+    names, call = [], ExternalCall.__call__
+
+    def noted(self, *args):
+        names.append(self.node.name)
+        return call(self, *args)
+
+    monkeypatch.setattr(ExternalCall, "__call__", noted)
+    return names
+
+
+@pytest.fixture
 def golden():
     return ROOT / "tests/data/golden"
 

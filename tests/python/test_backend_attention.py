@@ -10,12 +10,14 @@ import torch.nn.functional as F
 import transformers
 from backend_kit import assert_close, check, compiled, fresh_compiler, leaf, step  # noqa: F401
 from cutline import UserError
+from cutline.torch.backend import attention_kernels
 from cutline.torch.backend.masks import MaskProver, Structure
 from cutline.torch.backend.writes import Writes
 from torch.utils.checkpoint import checkpoint
 
 LENGTH = 24
 CAUSAL, PADDED = Structure(is_causal=True), Structure(is_causal=True, hides_keys=True)
+PACKED = Structure(is_causal=True, has_documents=True)
 
 
 def distance(n):
@@ -54,8 +56,12 @@ def doubled_often(n, shown):
 
 def in_documents(positions):
     documents = (torch.diff(positions, prepend=positions[:, :1] - 1) != 1).cumsum(1)
-    rows, at = torch.arange(2)[:, None, None, None], torch.arange(positions.shape[1])
+    rows, at = torch.arange(positions.shape[0])[:, None, None, None], torch.arange(positions.shape[1])
     return (documents[rows, at[:, None]] == documents[rows, at]) & (at <= at[:, None])
+
+
+def same_as(labels):
+    return labels[:, None, :, None] == labels[:, None, None]
 
 
 MASKS = {
@@ -88,7 +94,22 @@ MASKS = {
     "wrapping": (lambda n, _: (distance(n) * 16).to(torch.int8) >= 0, None),
     "from the end": (lambda n, _: torch.arange(n)[torch.arange(n) - 1] <= torch.arange(n)[:, None], None),
     "a finite bias": (lambda n, _: torch.ones(n, n).tril(), None),
-    "documents": (lambda n, shown: in_documents(shown.cumsum(1)), None),
+    "documents": (lambda n, shown: in_documents(shown.cumsum(1)), PACKED),
+    "documents by their ends": (
+        lambda n, shown: same_as(shown.long().cumsum(-1)) & (distance(n) >= 0),
+        PACKED,
+    ),
+    "documents in a window": (
+        lambda n, shown: in_documents(shown.cumsum(1)) & (distance(n) < 7),
+        Structure(True, 7, has_documents=True),
+    ),
+    "padded documents": (lambda n, shown: in_documents(shown.cumsum(1)) & shown[:, None, None], None),
+    "documents that look ahead": (lambda n, shown: same_as(shown.cumsum(1)), None),
+    "labels that may return": (
+        lambda n, shown: same_as((shown * 2 - 1).cumsum(1)) & (distance(n) >= 0),
+        None,
+    ),
+    "labels counted across rows": (lambda n, shown: same_as(shown.cumsum(0)) & (distance(n) >= 0), None),
     "written": (with_a_write, None),
     "written positions": (with_a_write_to_its_positions, None),
 }
@@ -140,12 +161,65 @@ def test_a_mask_is_proven_or_left_alone(name, dynamic):
 
 
 @pytest.mark.parametrize(
-    "name", ["additive", "window", "everything", "keys", "padded", "padded and additive", "prefix"]
+    "name",
+    [
+        "additive",
+        "window",
+        "everything",
+        "keys",
+        "padded",
+        "padded and additive",
+        "prefix",
+        "documents",
+        "documents by their ends",
+        "documents in a window",
+    ],
 )
 def test_each_structure_matches_eager(name):
     make_mask, structure = MASKS[name]
-    plan = check(attention_under(make_mask), *operands())
-    assert holds_a_square(plan, LENGTH) == (not structure or bool(structure.window))
+    plan = check(attention_under(make_mask), *operands(LENGTH + 1))
+    assert holds_a_square(plan, LENGTH + 1) == (not structure or bool(structure.window))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["distance", "padded", "prefix"])
+def test_attention_runs_no_python(name, dtype, python_calls):
+    *floats, shown = operands()
+    check(
+        attention_under(MASKS[name][0]), *(one.detach().to(dtype).requires_grad_() for one in floats), shown
+    )
+    assert python_calls == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "structure", [Structure(True, 7, hides_keys=True), Structure(True, 7, has_documents=True)]
+)
+def test_a_cards_window_kernel_is_given_padding_and_documents_as_columns(structure, dtype, monkeypatch):
+    def causal(call, window):
+        allowed = (distance(LENGTH) >= 0) & (distance(LENGTH) < window)
+        return F.scaled_dot_product_attention(*call.repeated()[:3], allowed, scale=call.scale)
+
+    monkeypatch.setattr(attention_kernels, "_causal", causal)
+    *floats, _ = operands()
+    floats, shown = [one.detach().to(dtype).requires_grad_() for one in floats], torch.rand(2, LENGTH) < 0.6
+    shown[0, 3:14] = False
+    mask = (distance(LENGTH) >= 0) & (distance(LENGTH) < 7)
+    mask = mask & (shown[:, None, None] if structure.hides_keys else same_as(shown.cumsum(1)))
+    got = step(
+        lambda *qkv: attention_kernels.attend(attention_kernels.Call(*qkv, 0.0, None), mask, structure),
+        *floats,
+    )
+    want = step(lambda *qkv: F.scaled_dot_product_attention(*qkv, mask, enable_gqa=True), *floats)
+    assert_close(got, want, 8 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("shape", [(3, 16), (16,), (3, 4, 16, 16), (1, 1, 1, 16, 16)])
+def test_a_kernels_mask_of_the_wrong_shape_is_refused(shape):
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    fast = compiled(lambda q, mask: kernel(q, q, q, 0.0, True, attn_mask=mask)[0] * 2)
+    with pytest.raises(RuntimeError, match=r"mask dim|size"):
+        fast(leaf(2, 4, 16, 8), torch.zeros(shape))
 
 
 def test_a_window_that_a_longer_batch_reaches():
@@ -211,6 +285,13 @@ MODELS = {
 }
 
 
+def results_of(run, tangent, **batch):
+    output = run(**batch).last_hidden_state
+    gradients = torch.autograd.grad(output, [*run.parameters()], tangent, materialize_grads=True)
+    # Some gradients are zero but for rounding, so all are judged on one scale.
+    return output, torch.cat([one.flatten() for one in gradients])
+
+
 @pytest.mark.parametrize(
     "kind", ["llama", *(pytest.param(kind, marks=pytest.mark.slow) for kind in [*MODELS][1:])]
 )
@@ -220,13 +301,23 @@ def test_a_model_matches_eager_under_any_padding(kind):
     twin, tokens, tangent = copy.deepcopy(model), torch.randint(50, (2, LENGTH)), torch.randn(2, LENGTH, 32)
     fast = compiled(model, on_plan=plans.append)
 
-    def results(run, shown):
-        output = run(input_ids=tokens, attention_mask=shown).last_hidden_state
-        gradients = torch.autograd.grad(output, [*run.parameters()], tangent, materialize_grads=True)
-        # Some gradients are zero but for rounding, so all are judged on one scale.
-        return output, torch.cat([one.flatten() for one in gradients])
-
     for shown in (*(padding(side).long() for side in ("left", "right", "none")), None):
-        assert_close(results(fast, shown), results(twin, shown))
+        assert_close(
+            *(results_of(run, tangent, input_ids=tokens, attention_mask=shown) for run in (fast, twin))
+        )
     if "sliding_window" not in MODELS[kind]:
         assert not any(holds_a_square(plan, LENGTH) for plan in plans)
+
+
+def test_a_packed_llama_matches_eager_at_changing_lengths():
+    config = transformers.AutoConfig.for_model("llama", **MODELS["llama"])
+    model, plans = transformers.AutoModel.from_config(config, attn_implementation="sdpa").train(), []
+    fast = compiled(model, on_plan=plans.append)
+    for lengths in ([5, 1, 14], [1] * 37, [20, 7]):
+        batch = {
+            "input_ids": torch.randint(50, (1, sum(lengths))),
+            "position_ids": torch.cat([*map(torch.arange, lengths)])[None],
+        }
+        tangent = torch.randn(1, sum(lengths), 32)
+        assert_close(*(results_of(run, tangent, **batch) for run in (fast, model)))
+        assert not holds_a_square(plans[-1], sum(lengths))

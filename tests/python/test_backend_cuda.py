@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from backend_kit import output_of
+from cutline.torch._private_dispatcher import REPORTS_ERRORS
 
 HERE = Path(__file__).parent
 
@@ -42,6 +43,13 @@ except torch.OutOfMemoryError:
 
 def test_on_the_simulator():
     assert " passed" in output_of("-m", "pytest", "-p", "no:cacheprovider", HERE / "on_simulator.py")
+
+
+@pytest.mark.skipif(not REPORTS_ERRORS, reason="this PyTorch's calls go through Python")
+def test_calls_on_the_dry_card():
+    assert " passed" in output_of(
+        "-m", "pytest", "-p", "no:cacheprovider", HERE / "calls_on_dry_card.py", dry=True
+    )
 
 
 @pytest.mark.parametrize("mode", ["default", pytest.param("reduce-overhead", marks=pytest.mark.slow)])

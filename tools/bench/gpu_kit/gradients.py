@@ -42,34 +42,42 @@ class TinyLlama(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), tokens.flatten())
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, shown: Tensor, window: int, pads: bool) -> Tensor:
+def attention(q: Tensor, k: Tensor, v: Tensor, shown: Tensor, window: int, hides: str) -> Tensor:
     places = torch.arange(q.shape[2], device=q.device)
     mask = (places <= places[:, None]) & (places > places[:, None] - window)
+    if hides == "padding":
+        mask = mask & shown[:, None, None]
+    if hides == "documents":
+        numbers = (shown & (places % 37 == 0)).cumsum(1)[:, None, None]
+        mask = mask & (numbers == numbers.mT)
     k, v = (one.repeat_interleave(q.shape[1] // one.shape[1], 1) for one in (k, v))
     # Under eager's cuDNN a row that is wholly masked does not give zeros.
     eagers = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     with contextlib.nullcontext() if torch.compiler.is_compiling() else sdpa_kernel(eagers):
-        return F.scaled_dot_product_attention(q, k, v, mask & shown[:, None, None] if pads else mask)
+        return F.scaled_dot_product_attention(q, k, v, mask)
 
 
 def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
-    for length, window, pads in [
-        (256, 256, False),
-        (256, 256, True),
-        (192, 256, True),
-        (203, 256, True),
-        (203, 50, False),
+    for length, window, hides in [
+        *((203, window, hides) for window in (256, 50) for hides in ("nothing", "padding", "documents")),
+        (256, 256, "padding"),
+        (192, 256, "padding"),
     ]:
         operands = [torch.randn(3, heads, length, 64, dtype=dtype) for heads in (4, 2, 2)]
         shown = torch.ones(3, length, dtype=torch.bool)
         shown[1, :150] = shown[2, 70:] = False
-        function = functools.partial(attention, window=window, pads=pads)
-        yield f"attention {dtype} {length=} {window=} {pads=}", function, [*operands, shown], {}
-    for pads in (False, True):
+        function = functools.partial(attention, window=window, hides=hides)
+        yield f"attention {dtype} {length=} {window=} {hides=}", function, [*operands, shown], {}
+    for hides in ("nothing", "padding"):
         operands = [torch.randn(3, heads, 2048, 64, dtype=dtype) for heads in (8, 4, 4)]
         shown = torch.arange(2048) < torch.tensor([[2048], [1500], [700]])
-        function = functools.partial(attention, window=2048, pads=pads)
-        yield f"attention by groups of heads {dtype} {pads=}", function, [*operands, shown], {"memory": "min"}
+        function = functools.partial(attention, window=2048, hides=hides)
+        yield (
+            f"attention by groups of heads {dtype} {hides=}",
+            function,
+            [*operands, shown],
+            {"memory": "min"},
+        )
 
 
 def scatter_and_scan(messages: Tensor, targets: Tensor) -> Tensor:

@@ -16,6 +16,9 @@ from .masks import Structure
 
 # The memory-efficient kernel wants a bias's rows to start at multiples of this.
 _BIAS_ALIGNMENT = 16
+# What a pair that is kept apart loses from its score. Far more would overflow in a kernel that scales a score
+# and its row's maximum with different roundings.
+_PENALTY = 2.0**18
 
 
 class Call(NamedTuple):
@@ -50,13 +53,66 @@ def attend(call: Call, mask: Tensor | None, structure: Structure | None) -> Tens
         return _as_pytorch_chooses(call, mask, False)
     if not structure.is_causal:
         return _as_pytorch_chooses(call, mask[:, :, :1] if structure.hides_keys else None, False)
-    if not structure.hides_keys and not structure.window:
+    if structure == Structure(is_causal=True):
         return _as_pytorch_chooses(call, None, True)
-    line = mask.diagonal(0, 2, 3).unsqueeze(2)
-    shown = (line if line.dtype == torch.bool else line == 0) if structure.hides_keys else None
-    kernel = _causal_on_card if call.query.is_cuda else _causal_on_cpu
-    output = kernel(call, shown, structure.window)
+    if structure.has_documents:
+        output = _in_documents(call, ~_diagonal_of(mask, -1), structure.window)
+    elif structure.window:
+        output = _in_window(call, _diagonal_of(mask, 0) if structure.hides_keys else None, structure.window)
+    else:
+        kernel = _padded_on_card if call.query.is_cuda else _padded_on_cpu
+        output = kernel(call, _diagonal_of(mask, 0).unsqueeze(2))
     return _as_pytorch_chooses(call, mask, False) if output is None else output
+
+
+def _diagonal_of(mask: Tensor, offset: int) -> Tensor:
+    line = mask.diagonal(offset, 2, 3)
+    return line if line.dtype == torch.bool else line == 0
+
+
+def _causal(call: Call, window: int | None) -> Tensor | None:
+    if not window:
+        return _as_pytorch_chooses(call, None, True)
+    # PyTorch pads other widths before it calls this kernel.
+    is_suited = call.query.is_cuda and call.query.shape[3] % 8 == 0
+    can_slide = is_suited and cuda.can_use_flash_attention(call.for_card(is_causal=True))
+    return kernels.flash_in_window(*call, window) if can_slide else None
+
+
+def _causal_apart(call: Call, window: int | None, of_queries: Tensor, of_keys: Tensor) -> Tensor | None:
+    """No query sees a key with which it shares a flag. These are [batch, 1, length, a multiple of 8].
+
+    They become more columns of the operands, which add exactly nothing to any other pair's score.
+    """
+    scale = int(call.query.shape[3]) ** -0.5 if call.scale is None else float(call.scale)
+    is_representable = scale * torch.finfo(torch.float16).max ** 2 >= _PENALTY
+    if not is_representable or of_keys.shape[1] != 1:
+        return None
+    size = (_PENALTY / scale) ** 0.5
+    query, key = (
+        torch.cat([one, (flags.to(one.dtype) * factor).expand(*one.shape[:3], -1)], 3)
+        for one, flags, factor in ((call.query, of_queries, size), (call.key, of_keys, -size))
+    )
+    output = _causal(Call(query, key, F.pad(call.value, (0, of_keys.shape[3])), call.dropout, scale), window)
+    return None if output is None else output[..., : call.value.shape[3]]
+
+
+def _in_documents(call: Call, starts_anew: Tensor, window: int | None) -> Tensor | None:
+    """A later document's number has a bit that an earlier one's lacks."""
+    numbers = F.pad(starts_anew, (1, 0)).cumsum(2).unsqueeze(3)
+    bits = torch.arange(16 if numbers.shape[2] <= 1 << 16 else 32, device=numbers.device)
+    is_set = (numbers >> bits) & 1 == 1
+    return _causal_apart(call, window, is_set, ~is_set)
+
+
+def _in_window(call: Call, shown: Tensor | None, window: int) -> Tensor | None:
+    if shown is None:
+        return _causal(call, window)
+    is_first = torch.arange(8, device=shown.device) == 0
+    output = _causal_apart(call, window, is_first, is_first & ~shown.unsqueeze(3))
+    so_far = shown.cumsum(2)
+    sees_nothing = so_far == F.pad(so_far, (window, 0))[..., : shown.shape[2]]
+    return None if output is None else output.masked_fill(sees_nothing.unsqueeze(3), 0)
 
 
 def _as_pytorch_chooses(call: Call, mask: Tensor | None, is_causal: bool) -> Tensor:
@@ -82,23 +138,19 @@ def _bias_of(shown: Tensor, like: Tensor, hidden: float = -math.inf) -> Tensor:
     return like.new_zeros(shown.shape).masked_fill(~shown, hidden)
 
 
-def _causal_on_cpu(call: Call, shown: Tensor | None, window: int | None) -> Tensor | None:
+def _padded_on_cpu(call: Call, shown: Tensor) -> Tensor | None:
     query, key, value = call[:3]
     is_allowed = query.is_cpu and cuda.flash_sdp_enabled()  # type: ignore[no-untyped-call]
     can_fuse = is_allowed and not call.dropout and query.shape[3] == value.shape[3]
-    if window or shown is None or not can_fuse or any(one.stride(3) != 1 for one in call[:3]):
+    if not can_fuse or any(one.stride(3) != 1 for one in call[:3]):
         return None
     return kernels.causal_on_cpu(query, key, value, _bias_of(shown, query), call.scale)
 
 
-def _causal_on_card(call: Call, shown: Tensor | None, window: int | None) -> Tensor | None:
+def _padded_on_card(call: Call, shown: Tensor) -> Tensor | None:
     # PyTorch pads other widths before it calls these kernels.
     if call.query.shape[3] % 8 != 0:
         return None
-    if window:
-        can_slide = shown is None and cuda.can_use_flash_attention(call.for_card(is_causal=True))
-        return kernels.flash_in_window(*call, window) if can_slide else None
-    assert shown is not None
     if _suits_cudnn(call.for_card(shown)):
         # It gives NaN for a row of infinities. As in PyTorch's other kernels, such a row is to give zeros.
         bias = _bias_of(shown, call.query, torch.finfo(torch.float16).min)

@@ -50,6 +50,14 @@ def index_symbol(name: str) -> Formula:
     return sympy.Dummy(name, integer=True, nonnegative=True)
 
 
+def never_falls(formula: Formula, place: Formula) -> bool:
+    """Whether it is a running count, read at that place."""
+    dim = getattr(formula.func, "grows_along", None)
+    return dim is not None and not any(
+        (one - place if own == dim else one).has(place) for own, one in enumerate(formula.args)
+    )
+
+
 def sizes_of(tensor: Tensor) -> list[Formula]:
     return [*map(_private.formula_of, tensor.shape)]
 
@@ -164,8 +172,13 @@ class Formulas(_private.TorchDispatchMode):
     def _of_cumsum(self, given: Mapping[str, Any], index: Index, result: Tensor) -> Formula | None:
         if not index:
             return None
-        term = self.at(given["self"], _with(index, given["dim"], index_symbol("term")))
-        return _constant(0, result.dtype) if term in (0, sympy.false) else None
+        source, dim = given["self"], given["dim"] % len(index)
+        if self.at(source, _with(index, dim, index_symbol("term"))) in (0, sympy.false):
+            return _constant(0, result.dtype)
+        if (cast := self._calls.get(id(source))) and cast.name == "_to_copy":
+            source = cast.given["self"]
+        is_count = source.dtype == torch.bool and result.dtype in _INDEX_TYPES
+        return sympy.Function(f"count_{id(result)}", grows_along=dim)(*index) if is_count else None
 
     def _of_cat(self, given: Mapping[str, Any], index: Index, result: Tensor) -> Formula | None:
         """Known if the last part's formula holds for the others too."""

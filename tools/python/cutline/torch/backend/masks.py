@@ -12,7 +12,7 @@ from torch import fx
 
 from cutline.torch import _private
 
-from .formulas import Formula, Formulas, index_symbol, where_zero
+from .formulas import Formula, Formulas, index_symbol, never_falls, where_zero
 from .writes import Writes
 
 # Functions of other modules, such as those that enter a vmap, may not be called out of their turn.
@@ -29,6 +29,8 @@ class Structure:
     window: int | None = None
     # Some keys are hidden from all queries alike, as padding is.
     hides_keys: bool = False
+    # The row is cut into runs, and no query sees beyond its own.
+    has_documents: bool = False
 
 
 class MaskProver:
@@ -79,10 +81,12 @@ class MaskProver:
 
 
 def _classify(allowed: Formula, query: Formula, key: Formula, queries: Any, keys: Any) -> Structure | None:
-    is_causal, window, hides_keys = False, None, False
+    is_causal, window, hides_keys, has_documents = False, None, False, False
     for term in () if allowed == sympy.true else sympy.And.make_args(allowed):
         if not term.has(query):
             hides_keys = True
+        elif _is_same_document(term, query, key):
+            has_documents = True
         elif (slack := _slack_of(term)) is None:
             return None
         elif (ahead := sympy.expand(slack - query + key)).is_Integer:
@@ -95,9 +99,19 @@ def _classify(allowed: Formula, query: Formula, key: Formula, queries: Any, keys
                 window = min(int(behind) + 1, window or int(behind) + 1)
         else:
             return None
-    if (window and not is_causal) or ((window or (is_causal and hides_keys)) and queries != keys):
+    if (window or has_documents or (is_causal and hides_keys)) and (not is_causal or queries != keys):
         return None
-    return Structure(bool(is_causal), window, hides_keys)
+    # Both are read from the mask's diagonals, where a hidden key would look like a document's end.
+    if has_documents and hides_keys:
+        return None
+    return Structure(bool(is_causal), window, hides_keys, has_documents)
+
+
+def _is_same_document(term: Formula, query: Formula, key: Formula) -> bool:
+    return isinstance(term, sympy.Eq) and any(
+        never_falls(ours, query) and not ours.has(key) and ours.subs(query, key) == theirs
+        for ours, theirs in (term.args, reversed(term.args))
+    )
 
 
 def _slack_of(term: Formula) -> Formula | None:
