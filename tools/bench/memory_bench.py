@@ -60,7 +60,8 @@ def prepared(model: Any, job: Job, mode: str) -> Any:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if mode != "cutline":
         return model
-    how: dict[str, Any] = {"backend": "cutline", "options": {"memory": job.memory}}
+    # The default would depend on the machine.
+    how: dict[str, Any] = {"backend": "cutline", "options": {"memory": job.memory, "host_memory": 0}}
     if job.graphs == "blocks":
         for block in model.model.layers:
             block.compile(**how)

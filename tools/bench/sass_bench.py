@@ -57,6 +57,9 @@ def describe(ptx: Path, opcodes: bool) -> tuple[float, str]:
     runs = {int(line): count for line, count in sample["issues"].items()}
     listing, scale = disassemble(ptx, ARCH), sample["blocks"] / sample["sampled_blocks"]
     counts, moved = issued(listing, runs), 32 * sample["sectors"] * scale
+    if not moved:
+        # A copy that lies where its source did compiles to nothing.
+        return 0, ""
     rows, columns = map(int, SIZE_IN_NAME.findall(ptx.name)[0])
     each = 32 * scale / (rows * columns)
     block_warps = sample["threads"] // 32
