@@ -92,25 +92,24 @@ class BlockedAttention {
     }
   }
 
+  // Head by head, since every block passes over all the queries, and a whole group's would leave the cache.
   void backward(int64_t batch, int64_t group) {
-    const int64_t heads = call_.heads / call_.key_heads;
-    std::vector<float> means(heads * call_.queries);
-    for (int64_t i = 0; i < std::ssize(means); ++i) {
-      const int64_t head = group * heads + i / call_.queries, row = i % call_.queries;
-      means[i] = dot(call_.output.row(batch, head, row), call_.output_gradient.row(batch, head, row));
+    for (int64_t key = 0; key < call_.keys; ++key) {
+      std::fill_n(call_.key_gradient.row(batch, group, key), call_.width, 0.0F);
+      std::fill_n(call_.value_gradient.row(batch, group, key), call_.width, 0.0F);
     }
-    for (int64_t first = 0; first < call_.keys; first += kKeys) {
-      const Block block{first, std::min(kKeys, call_.keys - first)};
-      for (int64_t key = first; key < first + block.count; ++key) {
-        std::fill_n(call_.key_gradient.row(batch, group, key), call_.width, 0.0F);
-        std::fill_n(call_.value_gradient.row(batch, group, key), call_.width, 0.0F);
-      }
-      pack_turned(call_.key, batch, group, block, turned_keys_);
-      pack_turned(call_.value, batch, group, block, values_);
-      pack(call_.key, batch, group, block, keys_);
-      for (int64_t i = 0; i < heads; ++i) {
+    const int64_t heads = call_.heads / call_.key_heads;
+    std::vector<float> means(call_.queries);
+    for (int64_t head = group * heads; head < (group + 1) * heads; ++head) {
+      for (int64_t row = 0; row < call_.queries; ++row)
+        means[row] = dot(call_.output.row(batch, head, row), call_.output_gradient.row(batch, head, row));
+      for (int64_t first = 0; first < call_.keys; first += kKeys) {
+        const Block block{first, std::min(kKeys, call_.keys - first)};
+        pack_turned(call_.key, batch, group, block, turned_keys_);
+        pack_turned(call_.value, batch, group, block, values_);
+        pack(call_.key, batch, group, block, keys_);
         for (int64_t row = first_to_see(block); row < call_.queries; row += kQueries)
-          backward_of(batch, group, group * heads + i, row, block, &means[i * call_.queries]);
+          backward_of(batch, group, head, row, block, means.data());
       }
     }
   }

@@ -40,7 +40,10 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   return forward_to(cuEventElapsedTime, milliseconds, start, end);
 }
 
+// PyTorch 2.11 fills its generator's state here, and counts on that being done before a replay in another
+// stream.
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  if (const cudaError_t status = cudaStreamQuery(stream); status != cudaSuccess) return status;
   return forward_to(cuStreamBeginCapture, stream, static_cast<CUstreamCaptureMode>(mode));
 }
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
