@@ -16,6 +16,7 @@
 #include "passes/rewrite/copies/marked_constants.h"
 #include "passes/rewrite/copies/volatile_tensors.h"
 #include "passes/rewrite/for_cut/for_cut.h"
+#include "passes/rewrite/layouts/follow_layouts.h"
 #include "passes/rewrite/simplify/simplify.h"
 #include "passes/search/frontier.h"
 #include "runtime/error.h"
@@ -59,6 +60,8 @@ std::vector<Draft> rewrite(const Trace& trace, const CutOptions& options, bool m
   if (options.rewrites()) {
     const Device device = device_of(options);
     graph = checked("simplify", simplify(graph));
+    if (const std::optional<Graph> turned = follow_layouts(graph))
+      graph = checked("layouts", simplify(*turned));
     graph =
         checked("contractions", choose_contraction_forms(std::move(graph), device, drafts[0].contractions));
     ContractionNotes notes = drafts[0].contractions;
@@ -151,6 +154,8 @@ constexpr Stage kStages[] = {
        return graph.differentiate.empty() ? graph : differentiate(graph);
      }},
     {"simplify", [](const Graph& graph, const CutOptions&) { return simplify(graph); }},
+    {"layouts",
+     [](const Graph& graph, const CutOptions&) { return simplify(follow_layouts(graph).value_or(graph)); }},
     {"contractions",
      [](const Graph& graph, const CutOptions& options) {
        ContractionNotes notes;

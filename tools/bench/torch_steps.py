@@ -88,6 +88,20 @@ def llama() -> Step:
     )
 
 
+def image_model(config: Any) -> Step:
+    model = transformers.AutoModelForImageClassification.from_config(config)  # type: ignore[no-untyped-call]
+    loss = Formula(lambda model, images, labels: F.cross_entropy(model(images).logits, labels), model.train())
+    return loss, (torch.randn(16, 3, 128, 128), torch.randint(config.num_labels, (16,)))
+
+
+def resnet() -> Step:
+    return image_model(transformers.AutoConfig.for_model("resnet", depths=[1, 1, 1, 1]))
+
+
+def mobilenet() -> Step:
+    return image_model(transformers.AutoConfig.for_model("mobilenet_v2", classifier_dropout_prob=0.0))
+
+
 def many_linears() -> Step:
     """64 small layers, each with a weight of its own."""
 
@@ -104,5 +118,5 @@ def many_linears() -> Step:
 
 STEPS: dict[str, Workload] = {
     step.__name__: step
-    for step in (cross_entropy, norm_gelu, linear_ce, mlp_block, gpt2, llama, many_linears)
+    for step in (cross_entropy, norm_gelu, linear_ce, mlp_block, gpt2, llama, resnet, mobilenet, many_linears)
 }

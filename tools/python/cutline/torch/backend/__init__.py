@@ -20,6 +20,7 @@ from cutline.torch import _private, fx_nodes, progress
 from . import (
     aliasing,
     attention,
+    channels_last,
     collectives,
     deferral,
     deferred,
@@ -109,11 +110,13 @@ class Compiler:
         self._parameters = {i for i, one in enumerate(inputs) if isinstance(one, torch.nn.Parameter)}
         self._trained: tuple[fx.GraphModule, CompiledStep] | None = None
         self._may_lack_tangents = False
+        self._turns_images = not obstacle and traced is not None and channels_last.suits(traced)
 
     def stages(self) -> dict[str, Any]:
         """As AOTAutograd's entry points name them."""
         return {
-            "decompositions": decompositions(),
+            "decompositions": decompositions()
+            | (channels_last.decompositions() if self._turns_images else {}),
             "partition_fn": self.partition,
             "fw_compiler": self.compile_forward,
             "bw_compiler": self.compile_backward,

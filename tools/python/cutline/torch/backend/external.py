@@ -15,6 +15,7 @@ from torch import fx
 from cutline.torch import _private, fx_nodes
 from cutline.torch.fx_graph import DTYPES, JointGraph
 
+from .channels_last import has_channels_last
 from .collectives import is_waited_for_later
 from .cpu_values import CpuValues
 from .layouts import bytes_of, is_dense, layout_of
@@ -151,7 +152,10 @@ def example_of(joint: JointGraph, name: str) -> Any:
 def strides_wanted(node: fx.Node, example: Any) -> Callable[[Mapping[str, int]], list[int] | None]:
     """By size. Cutline chooses the layout of what it computes, which may not be the traced one."""
     name, is_aten = fx_nodes.op_name(node), fx_nodes.is_builtin(node)
-    if not isinstance(example, torch.Tensor) or (is_aten and _TAKES_ANY_STRIDES.match(name)):
+    if not isinstance(example, torch.Tensor):
+        return lambda _: None
+    # An image's layout decides that of the results.
+    if is_aten and _TAKES_ANY_STRIDES.match(name) and not has_channels_last(example):
         return lambda _: None
     is_attention, is_cpu = name.startswith("_scaled_dot_product"), example.is_cpu
     needs_gaps_too = not is_aten or _STRIDE_BOUND.match(name)
