@@ -13,8 +13,7 @@ constexpr int64_t kSmallBesideLargest = 16;
 
 Offloader::Offloader(const CutProblem& problem, const Stages& stages, const StepPlanner& planner,
                      Target target, int64_t host_memory)
-    : problem_(problem),
-      stages_(stages),
+    : stages_(stages),
       planner_(planner),
       host_memory_(target == Target::Cuda ? host_memory : 0),
       stays_(problem.storage.size()),

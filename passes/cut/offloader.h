@@ -26,7 +26,6 @@ class Offloader {
  private:
   int64_t pinned_bytes(ValueId value) const { return pinned_size(planner_.bytes_of(value)); }
 
-  const CutProblem& problem_;
   const Stages& stages_;
   const StepPlanner& planner_;
   int64_t host_memory_;

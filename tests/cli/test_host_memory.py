@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -110,7 +111,7 @@ def test_reports_show_the_link(cutline, layers):
     plan = cutline.json("partition", layers(), *LEANEST)
     link = plan["link"]
     assert {one["name"] for one in link} == {*plan["offloaded"]} != set()
-    assert all(a["end_seconds"] <= b["start_seconds"] for a, b in zip(link, link[1:], strict=False))
+    assert all(a["end_seconds"] <= b["start_seconds"] for a, b in itertools.pairwise(link))
     assert sum(one["unhidden_seconds"] for one in link) == pytest.approx(plan["unhidden_seconds"])
     table = cutline("partition", layers(), *LEANEST).stdout
     for text in ("Offloaded:", "to the host", "to the card", "is not hidden", "host memory"):

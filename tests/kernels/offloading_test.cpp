@@ -145,6 +145,7 @@ TEST_CASE("steps reuse what is pinned, and keep their host's limit", "[offload]"
   const std::vector<HostCopy> held = pinned_pool(0).take(one_more, pinned_bytes());
   Limited host;
   std::vector<Memory> inputs;
+  inputs.reserve(program.inputs.size());
   for (const Input& input : program.inputs)
     inputs.push_back(host.allocate(program.buffer_bytes[input.tensor.address.buffer]));
   CHECK_THROWS_AS(Executor(program).forward(host, inputs, 0), BudgetError);

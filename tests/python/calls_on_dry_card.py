@@ -58,12 +58,13 @@ def test_attention(name, python_calls):
     dtype, options = CASES[name]
 
     def attention(q, k, v, shown):
-        return F.scaled_dot_product_attention(q * 2, k, v, **options(q, shown)).tanh()
+        q, k, v = (one.transpose(1, 2) for one in (q * 2, k, v))
+        return F.scaled_dot_product_attention(q, k, v, **options(q, shown)).transpose(1, 2).view(2, -1).tanh()
 
     def operands_at(length):
         shown = torch.ones(2, 1, 1, length, dtype=torch.bool, device="cuda")
         return *(
-            torch.empty(2, 4, length, 64, dtype=dtype, device="cuda").requires_grad_() for _ in "qkv"
+            torch.empty(2, length, 4, 64, dtype=dtype, device="cuda").requires_grad_() for _ in "qkv"
         ), shown
 
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):

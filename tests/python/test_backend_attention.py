@@ -222,6 +222,20 @@ def test_a_kernels_mask_of_the_wrong_shape_is_refused(shape):
         fast(leaf(2, 4, 16, 8), torch.zeros(shape))
 
 
+def test_documents_keep_eagers_strides_and_a_marked_range_of_lengths():
+    def attention(q, shown):
+        q = q.transpose(1, 2)
+        mask = MASKS["documents by their ends"][0](q.shape[2], shown)
+        return F.scaled_dot_product_attention(q * 100, q * 100, q, mask).transpose(1, 2).view(2, -1)
+
+    fast = compiled(attention)
+    for length in (9, 2, 30):
+        q, shown = torch.randn(2, length, 4, 8), torch.rand(2, length) < 0.3
+        for one in (q, shown):
+            torch._dynamo.mark_dynamic(one, 1, min=2, max=1 << 20)
+        assert_close([fast(q, shown)], [attention(q, shown)])
+
+
 def test_a_window_that_a_longer_batch_reaches():
     attention = attention_under(MASKS["wide window"][0])
     fast = compiled(attention, dynamic=True)

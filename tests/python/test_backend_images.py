@@ -74,6 +74,21 @@ def test_changing_sizes_under_a_budget(channels):
         check_like_eager(fast, model, leaf(shape[0], channels, *shape[1:]))
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: [nn.Conv2d(4, 8, 4), nn.ConvTranspose2d(8, 3, 4)],
+        lambda: [nn.Conv2d(4, 1, 3), nn.Conv2d(1, 8, 1)],
+        lambda: [nn.Conv2d(4, 8, 1), nn.Conv2d(8, 8, 1), nn.AvgPool2d(4), nn.Upsample(scale_factor=2)],
+        lambda: [nn.Conv2d(4, 4, 3, groups=4), nn.Conv2d(4, 8, 1)],
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_dimensions_of_size_one_leave_eagers_layout(build, layout):
+    model = nn.Sequential(*build()).to(memory_format=layout)
+    check_like_eager(compiled(model), model, leaf(2, 4, 4, 4))
+
+
 def test_dropout_drops_the_same_pixels_in_backward():
     first, second = nn.Conv2d(3, 8, 1), nn.Conv2d(3, 8, 1)
     x, shift = leaf(5, 3, 6, 7), leaf(5, 8, 6, 7)

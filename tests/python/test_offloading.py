@@ -52,10 +52,12 @@ def attend(x, w):
     *parts, gate = (x @ w).split([768, 768, 768, 12], -1)
     q, k, v = (one.contiguous().unflatten(-1, (12, 64)).transpose(1, 2) for one in parts)
     return F.scaled_dot_product_attention(q, k, v, is_causal=True).sum() + gate.sum()
-x, w = (torch.empty(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True) for shape in [(1, 32768, 64), (64, 2316)])
+like = {"dtype": torch.bfloat16, "device": "cuda", "requires_grad": True}
+x, w = torch.empty(1, 32768, 64, **like), torch.empty(64, 2316, **like)
 plans = []
 with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
-    torch.compile(attend, backend="cutline", options={"memory": "min", "on_plan": plans.append})(x, w).backward()
+    fast = torch.compile(attend, backend="cutline", options={"memory": "min", "on_plan": plans.append})
+    fast(x, w).backward()
 print(len(plans[-1].summary["in_pieces"]))
 """
 

@@ -32,7 +32,10 @@ def main() -> None:
         ]
         for is_causal in (False, True):
             eager = functools.partial(attention, is_causal=is_causal)
-            ways = [eager, torch.compile(eager, backend="cutline", dynamic=False)]
+            ways: list[Callable[..., Tensor]] = [
+                eager,
+                torch.compile(eager, backend="cutline", dynamic=False),
+            ]
             turns = [[seconds_of(run, operands) for run in ways] for _ in range(ROUNDS)]
             theirs, ours = (1e3 * min(times) for times in zip(*turns, strict=True))
             sizes = f"{batch}, {heads} on {key_heads}, {length}, {width}"

@@ -249,6 +249,7 @@ class Sublayer {
   // sum.
   void grow_backward() {
     std::vector<ValueId> results;
+    results.reserve(backward_.nodes.size());
     for (const auto& [id, split] : backward_.nodes) results.push_back(node(id).result());
     const auto is_ours = [&](ValueId value) {
       return is_in(backward_, value) || is_in(forward_, value) ||
@@ -270,6 +271,7 @@ class Sublayer {
     const auto repeat = [&](NodeId id, const Split& split) {
       if (backward_.nodes.emplace(id, split).second) backward_.repeated.insert(id);
     };
+    // NOLINTNEXTLINE(modernize-loop-convert): it must reach the earlier nodes that it adds.
     for (auto each = backward_.nodes.rbegin(); each != backward_.nodes.rend(); ++each) {
       const auto& [id, split] = *each;
       for (size_t i = 0; i < split.operands.size(); ++i) {

@@ -80,6 +80,13 @@ def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
         )
 
 
+def convolutions() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, bias=False), nn.BatchNorm2d(32), nn.GELU(), nn.AvgPool2d(2)),
+        *(nn.Conv2d(32, 32, 3, groups=32), nn.GroupNorm(4, 32), nn.ConvTranspose2d(32, 8, 2, 2)),
+    )
+
+
 def scatter_and_scan(messages: Tensor, targets: Tensor) -> Tensor:
     return messages.new_zeros(5000, 16).index_add(0, targets, messages.cumsum(0))[targets]
 
@@ -108,6 +115,12 @@ def cases() -> Iterator[Case]:
         yield f"llama that offloads {dtype}", TinyLlama().to(dtype), [tokens], {"memory": "min"}
         if not IS_REHEARSAL:
             yield from attention_cases(dtype)
+            yield (
+                f"convolutions {dtype}",
+                convolutions().to(dtype),
+                [torch.randn(8, 3, 30, 34, dtype=dtype)],
+                {},
+            )
     edges = 100 * rows
     yield "scatter and scan", scatter_and_scan, [torch.randn(edges, 16), torch.randint(5000, (edges,))], {}
 

@@ -37,7 +37,7 @@ def build(name: str) -> tuple[Any, torch.Tensor]:
 def compiled(model: Any, name: str, mode: str, plans: list[Any]) -> Any:
     if mode == "inductor":
         return torch.compile(model)
-    options = {
+    options: dict[str, Any] = {
         "memory": JOBS[name][2],
         "host_memory": 0 if mode == "recomputing" else None,
         "on_plan": plans.append,

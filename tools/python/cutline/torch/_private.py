@@ -202,6 +202,11 @@ def formula_of(number: Any) -> Any:
     return number.node.expr if isinstance(number, Symbolic) else sympy.sympify(number)
 
 
+def is_surely(condition: Any) -> bool:
+    """Whether it holds at every size. Adds no guard."""
+    return symbolic_shapes.statically_known_true(condition)
+
+
 def size_hints() -> list[tuple[str, str]]:
     """Each symbolic size of the graph being compiled, with its value in the call that is compiling it."""
     context = torch._guards.TracingContext.try_get()

@@ -70,7 +70,8 @@ class Partitioner(_private.CustomPartitionerFn):
         check_functional(gm.graph)
         if any(map(offload_mark, gm.graph.nodes)):
             warnings.warn(
-                "Only Cutline's own kernels can offload, so this graph saves its CPU_OFFLOAD values on the device.",
+                "Only Cutline's own kernels can offload, "
+                "so this graph saves its CPU_OFFLOAD values on the device.",
                 stacklevel=1,
             )
         _private.merge_equal_nodes(gm)

@@ -17,6 +17,7 @@ from cutline.torch import _private
 
 from .attention_kernels import Call, attend
 from .formulas import sizes_of
+from .layouts import layout_of
 from .masks import MaskProver, Structure
 from .writes import Writes
 
@@ -40,7 +41,9 @@ def _choose_in(
         mask, compact = given.get("attn_mask"), _before_repeats(given["key"], given["value"], writes())
         structure = prove(mask) if mask else Structure(given.get("is_causal", False))
         if compact or (mask and structure):
-            node.target, node.args, node.kwargs = _traced_attention, (given, compact, structure), {}
+            strides = layout_of(_private.example_of(node)).strides
+            order = sorted(range(4), key=strides.__getitem__, reverse=True)
+            node.target, node.args, node.kwargs = _traced_attention, (given, compact, structure, order), {}
             is_changed = True
     if is_changed:
         module.recompile()
@@ -109,8 +112,9 @@ def _shape_of(node: fx.Node) -> list[Any]:
 
 
 def _traced_attention(
-    given: Mapping[str, Any], compact: Sequence[Tensor] | None, structure: Structure | None
+    given: Mapping[str, Any], compact: Sequence[Tensor] | None, structure: Structure | None, order: list[int]
 ) -> Tensor:
+    """The result has its dimensions in that order in memory, as the script's own call had."""
     query, key, value, mask = map(given.get, _PARAMETERS[:4])
     if compact:
         key, value = (one.squeeze(2) if one.dim() == 5 else one for one in compact)
@@ -120,4 +124,7 @@ def _traced_attention(
     device = query.device.type
     if torch.is_autocast_enabled(device) and query.dtype != torch.float64:
         query, key, value = (one.to(torch.get_autocast_dtype(device)) for one in (query, key, value))
-    return attend(Call(query, key, value, given.get("dropout_p", 0.0), given.get("scale")), mask, structure)
+    output = attend(Call(query, key, value, given.get("dropout_p", 0.0), given.get("scale")), mask, structure)
+    if (ordered := output.permute(order)).is_contiguous():
+        return output
+    return ordered.contiguous().permute([order.index(dim) for dim in range(4)])

@@ -10,15 +10,16 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.backends import cuda
 
+from cutline.torch import _private
 from cutline.torch import _private_attention as kernels
 
 from .masks import Structure
 
 # The memory-efficient kernel wants a bias's rows to start at multiples of this.
 _BIAS_ALIGNMENT = 16
-# What a pair that is kept apart loses from its score. Far more would overflow in a kernel that scales a score
-# and its row's maximum with different roundings.
-_PENALTY = 2.0**18
+# What a pair that is kept apart loses from its score, at which size f32 rounds scores to halves. Far more
+# would overflow in a kernel that scales a score and its row's maximum with different roundings.
+_PENALTY = 2.0**22
 
 
 class Call(NamedTuple):
@@ -56,18 +57,19 @@ def attend(call: Call, mask: Tensor | None, structure: Structure | None) -> Tens
     if structure == Structure(is_causal=True):
         return _as_pytorch_chooses(call, None, True)
     if structure.has_documents:
-        output = _in_documents(call, ~_diagonal_of(mask, -1), structure.window)
+        output = _in_documents(call, mask, structure.window)
     elif structure.window:
-        output = _in_window(call, _diagonal_of(mask, 0) if structure.hides_keys else None, structure.window)
+        output = _in_window(
+            call, _allows(mask.diagonal(0, 2, 3)) if structure.hides_keys else None, structure.window
+        )
     else:
         kernel = _padded_on_card if call.query.is_cuda else _padded_on_cpu
-        output = kernel(call, _diagonal_of(mask, 0).unsqueeze(2))
+        output = kernel(call, _allows(mask.diagonal(0, 2, 3)).unsqueeze(2))
     return _as_pytorch_chooses(call, mask, False) if output is None else output
 
 
-def _diagonal_of(mask: Tensor, offset: int) -> Tensor:
-    line = mask.diagonal(offset, 2, 3)
-    return line if line.dtype == torch.bool else line == 0
+def _allows(elements: Tensor) -> Tensor:
+    return elements if elements.dtype == torch.bool else elements == 0
 
 
 def _causal(call: Call, window: int | None) -> Tensor | None:
@@ -97,10 +99,11 @@ def _causal_apart(call: Call, window: int | None, of_queries: Tensor, of_keys: T
     return None if output is None else output[..., : call.value.shape[3]]
 
 
-def _in_documents(call: Call, starts_anew: Tensor, window: int | None) -> Tensor | None:
+def _in_documents(call: Call, mask: Tensor, window: int | None) -> Tensor | None:
     """A later document's number has a bit that an earlier one's lacks."""
-    numbers = F.pad(starts_anew, (1, 0)).cumsum(2).unsqueeze(3)
-    bits = torch.arange(16 if numbers.shape[2] <= 1 << 16 else 32, device=numbers.device)
+    places = torch.arange(mask.shape[2], device=mask.device)
+    numbers = (~_allows(mask[:, :, places, (places - 1).clamp(min=0)])).cumsum(2).unsqueeze(3)
+    bits = torch.arange(16 if _private.is_surely(mask.shape[2] <= 1 << 16) else 32, device=mask.device)
     is_set = (numbers >> bits) & 1 == 1
     return _causal_apart(call, window, is_set, ~is_set)
 

@@ -7,6 +7,7 @@ made only where it leaves the graph.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -40,10 +41,9 @@ def _gains(result: Tensor) -> bool:
         return False
     if result.is_cpu:
         return result.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)
-    uses_tensor_cores = result.itemsize == 2 or (
-        result.dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
-    )
-    return result.is_cuda and bool(torch.backends.cudnn.enabled) and uses_tensor_cores
+    cudnn: Any = torch.backends.cudnn
+    is_tf32 = result.dtype == torch.float32 and cudnn.conv.fp32_precision == "tf32"
+    return result.is_cuda and cudnn.enabled and (result.itemsize == 2 or is_tf32)
 
 
 @functools.cache
@@ -64,11 +64,21 @@ def _turned(op: Any, *args: Any, **kwargs: Any) -> Any:
     ]
     # These decide the layout of eager's results.
     deciding = [given[name] for name in ("input", "self", "weight") if name in given]
-    if not all(one.dim() == 4 and one.is_contiguous() for one in deciding):
+    if not all(map(_is_row_major_image, deciding)):
         return NotImplemented
     # A single channel or pixel has both layouts at once, which the kernel takes for eager's.
     if deciding[0].is_contiguous(memory_format=torch.channels_last):
         return NotImplemented
     given |= {name: given[name].contiguous(memory_format=torch.channels_last) for name in images}
     results = op(*given.values())
-    return _private.tree_map(lambda one: one if one is None else one.contiguous(), results)
+    return _private.tree_map(_row_major, results)
+
+
+def _is_row_major_image(image: Tensor) -> bool:
+    """The strides of dimensions of size 1 count too, since kernels read a layout from them."""
+    shape, strides, _ = layout_of(image)
+    return len(shape) == 4 and strides == [math.prod(shape[dim + 1 :]) for dim in range(4)]
+
+
+def _row_major(result: Tensor | None) -> Tensor | None:
+    return None if result is None else result.clone(memory_format=torch.contiguous_format)

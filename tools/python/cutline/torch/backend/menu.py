@@ -27,8 +27,8 @@ from .settings import Settings
 from .source import Source
 from .specialization import Specialization
 
-# Deferring surely pays for an output this many times as large as what it keeps, with this share of the fastest
-# plan's peak. It may pay for one with that share of the leanest's.
+# Deferring surely pays for an output this many times as large as what it keeps, with this share of the
+# fastest plan's peak. It may pay for one with that share of the leanest's.
 _SURE_GAIN, _SURE_SHARE, _LEAST_SHARE = 1.5, 1 / 16, 1 / 64
 # Above any plan's own cost. The script may hold an input that a plan lets go, so only a job that fits in no
 # other way counts on that.
@@ -117,7 +117,7 @@ class Menu:
         return len(document["inputs"]) + len(document["outputs"]) + len(plan.saved)
 
     def options(self, accumulates: Hashable) -> Sequence[Needs]:
-        """None stands for plans that may not add gradients in place, defer an output, or offload more than they must."""
+        """None is for plans that may not accumulate in place, defer an output, or offload by choice."""
         host_memory = (
             self._fastest.traced.leeway.host_memory if accumulates is None else self._shared.host_memory
         )

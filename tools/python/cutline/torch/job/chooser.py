@@ -173,7 +173,7 @@ class Chooser:
         return needs
 
     def _fits_on_device(self, graph: Graph, options: Sequence[Needs], level: int) -> bool:
-        """Whether the rest of an unseen round seems to. What is pinned stays so, and is not pinned lightly."""
+        """Whether the rest of an unseen round seems to. Memory is not pinned lightly: it stays so."""
         current = self._recorder.round
         base, done = (current.base, len(current.visits)) if current else (level, 0)
         to_come = min(max(base / max(graph.weight_bytes, 1) - 1 - done, 0), 64)
