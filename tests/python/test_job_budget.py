@@ -34,6 +34,9 @@ with torch.device("cuda"):
         # As a cache's index does, it gives each block a graph of its own.
         block.number = number
         block.register_forward_pre_hook(lambda block, given: (given[0] + block.number,))
+if given.get("nothing_fits_the_holes"):
+    import cutline.torch.job.chooser
+    cutline.torch.job.chooser.all_fit = lambda events, holes: False
 how = {"backend": "cutline", "options": given["options"]}
 for part in model.blocks if given.get("blocks") else [model]:
     part.compile(**how)
@@ -97,6 +100,12 @@ def test_a_job_fills_its_budget_and_says_how(tmp_path):
 @pytest.mark.slow
 def test_with_no_option_the_budget_is_the_card_and_a_late_long_batch_fits():
     assert on_dry_card(3400, options=None, lengths=[512, 640, 640, 1280])["peak"] > 2500 * MIB
+
+
+def test_where_no_plan_fits_one_block_each_tensor_gets_its_own():
+    job = on_dry_card(3400, options={"host_memory": 0}, nothing_fits_the_holes=True)
+    assert job["last"]["frees"] > 10
+    assert job["warnings"] == []
 
 
 def test_blocks_share_the_budget_however_many_graphs_they_need():

@@ -12,7 +12,7 @@ from cutline.torch.tables import drop_oldest
 from .budget import Budget
 from .excesses import Excesses
 from .forecast import Forecast
-from .holes import all_fit
+from .holes import Event, all_fit
 from .keeper import Keeper
 from .meters import Meter, Reading
 from .recorder import Recorder
@@ -44,6 +44,14 @@ class NothingFits(Exception):
 def may_risk(size: int, budget: Budget, room: int) -> bool:
     share = _UNSEEN_SHARE if budget.limit is None else _UNSEEN_SHARE_OF_STATED
     return not budget.is_min and size * share <= room
+
+
+def _allocations_of(forecast: Forecast, choices: Sequence[Needs]) -> list[list[Event]]:
+    calls = enumerate(zip(forecast.graphs, choices, forecast.past.keys, strict=True))
+    return [
+        graph.allocations(needs, key[1], forecast.timeline.keeps_outputs(call))
+        for call, (graph, needs, key) in calls
+    ]
 
 
 class Chooser:
@@ -245,12 +253,7 @@ class Chooser:
         (forecast, choices), holes = allotment, self._meter.holes()
         ceiling = self.limit - self._overhead
         for _ in range(_MOST_TRIES):
-            calls = [
-                graph.allocations(needs, key[1], forecast.timeline.keeps_outputs(call))
-                for call, (graph, needs, key) in enumerate(
-                    zip(forecast.graphs, choices, forecast.past.keys, strict=True)
-                )
-            ]
+            calls = _allocations_of(forecast, choices)
             top, step = forecast.top(choices), self._slack(forecast.base) // 2
             if len(calls) == 1:
                 lower = 0 if all_fit(calls[0], holes) else top - step
@@ -258,8 +261,15 @@ class Chooser:
                 # Eager code comes between the graphs, so leave room to spare for the largest tensor.
                 largest = max((size for events in calls for _, size in events), default=0)
                 lower = min(ceiling - largest - step, top - 1) if top + largest + step > ceiling else 0
-            leaner = forecast.allot(lower) if lower else choices
+            if not lower:
+                return Allotment(forecast, choices)
+            leaner = forecast.allot(lower)
             if all(was.source is now.source for was, now in zip(choices, leaner, strict=True)):
                 break
             choices = leaner
+        if len(choices) == 1 and not all_fit(_allocations_of(forecast, choices)[0], holes):
+            # A few huge tensors may not fit one block in their order, though their sum does.
+            self._meter.release()
+            self.keeper.expect_the_unseen(may_fill=True)
+            return allotment
         return Allotment(forecast, choices)

@@ -211,8 +211,10 @@ class Ledger:
     def _running(self, graph: Graph, needs: Needs, before: Reading, name: str) -> Iterator[MakeRoom | None]:
         chooser = self._chooser
         guard = chooser.keeper.guard(before, needs.peak)
+        # By backward, the level includes what was saved.
+        top = before.level + (needs.forward if name == "forward" else needs.backward - needs.saved)
         try:
-            with self._refusing_when_full(graph, before.level + needs.peak):
+            with self._refusing_when_full(graph, top):
                 yield guard
         finally:
             with self._lock:
