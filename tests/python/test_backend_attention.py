@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import warnings
 
 import pytest
 import torch
@@ -181,13 +182,21 @@ def test_each_structure_matches_eager(name):
     assert holds_a_square(plan, LENGTH + 1) == (not structure or bool(structure.window))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_attention_in_f64_matches_eager():
+    def attention(q, k, v, _):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    warnings.filterwarnings("ignore", "Cutline leaves.*other types")
+    given = [one.detach().double().requires_grad_() for one in operands()[:3]]
+    assert_close(step(compiled(attention), *given, None), step(attention, *given, None), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", ["distance", "padded", "prefix"])
 def test_attention_runs_no_python(name, dtype, python_calls):
     *floats, shown = operands()
-    check(
-        attention_under(MASKS[name][0]), *(one.detach().to(dtype).requires_grad_() for one in floats), shown
-    )
+    floats = [one.detach().to(dtype).requires_grad_() for one in floats]
+    check(attention_under(MASKS[name][0]), *floats, shown, tolerance=max(1e-5, 2 * torch.finfo(dtype).eps))
     assert python_calls == []
 
 

@@ -69,6 +69,10 @@ def _obstacle_at(node: fx.Node) -> str | None:
         and not all(map(fx_nodes.is_selection, node.users))
     ):
         return "passes several results on as one"
+    # PyTorch 2.11 traces f64 attention on a CPU with statistics in f32.
+    is_cpu_attention = fx_nodes.op_name(node) == "_scaled_dot_product_flash_attention_for_cpu"
+    if is_cpu_attention and tensors[0].itemsize > tensors[1].itemsize:
+        return "was traced with other types than it gives"
     if fx_nodes.op_name(node).startswith("as_strided") and _depends_on_storage(node):
         return "may reach outside its input"
     return None

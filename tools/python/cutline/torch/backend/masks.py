@@ -69,8 +69,9 @@ class MaskProver:
 
     def _can_repeat(self, node: fx.Node) -> bool:
         examples = [_private.example_of(one) for one in (node, *node.all_input_nodes)]
+        is_pure = node.target is getattr or getattr(node.target, "__module__", None) in _PURE_MODULES
         return (
-            (node.op == "call_method" or getattr(node.target, "__module__", None) in _PURE_MODULES)
+            (node.op == "call_method" or is_pure)
             and isinstance(examples[0], torch.Tensor)
             and all(
                 isinstance(one, torch.SymInt | int) or (self._writes.spare(one) and not one.requires_grad)
