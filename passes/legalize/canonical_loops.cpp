@@ -7,6 +7,7 @@
 
 #include "compiler/ir/identity.h"
 #include "compiler/ir/kernel_limits.h"
+#include "compiler/ir/permutation.h"
 #include "compiler/ir/rewriter.h"
 
 namespace cutline {
@@ -136,14 +137,12 @@ class LoopCanonicalizer {
 
   ValueId scanned(const op::Scan& scan, std::vector<ValueId> operands, const TensorType& type) {
     const std::vector<int> order = order_with({scan.dim}, type.rank(), true);
-    std::vector<int> back(order.size());
-    for (int dim = 0; dim < type.rank(); ++dim) back[order[dim]] = dim;
     Shape permuted;
     for (const int dim : order) permuted.push_back(type.shape[dim]);
     const Shape matrix{permuted[0], type.elements() / permuted[0]};
     for (ValueId& operand : operands) operand = b_.reshape(b_.permute(operand, order), matrix);
     const ValueId running = b_.add_one(op::Scan{scan.combine, 0}, std::move(operands), {type.dtype, matrix});
-    return b_.permute(b_.reshape(running, permuted), back);
+    return b_.permute(b_.reshape(running, permuted), inverse_of(order));
   }
 
   std::vector<ValueId> reduced(Combine combine, ValueId value, const std::vector<int>& dims,

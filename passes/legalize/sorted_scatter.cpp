@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/ir/permutation.h"
 #include "passes/legalize/segments.h"
 #include "passes/legalize/sorting.h"
 
@@ -70,9 +71,7 @@ class ScatterSorter {
     const ValueId is_last =
         b_.map(Fn::Eq, {rows_at(b_, sorted.segments.sources, last), b_.iota(b_.shape(last))});
     const ValueId is_kept = b_.reshape(with(Fn::Lt, sorted.destinations, form_.places), b_.shape(last));
-    std::vector<ValueId> operands;
-    operands.reserve(node_.operands.size() + 1);
-    for (const ValueId operand : node_.operands) operands.push_back(rewriter_[operand]);
+    std::vector<ValueId> operands = rewriter_.operands_of(node_);
     if (op_.combine != Combine::Replace) {
       const ValueId totals = segment_totals(b_, op_.combine, sorted.segments, last);
       operands[1] = shaped_as(updates_, form_.update_order, b_.convert(totals, b_.dtype(updates_)));
@@ -190,13 +189,10 @@ class ScatterSorter {
 
   // From a row for each batch and each place or update, whose dimensions are those of `like` in that order.
   ValueId shaped_as(ValueId like, const std::vector<int>& order, ValueId matrix) {
-    std::vector<int> back(order.size());
     Shape permuted;
-    for (int dim = 0; dim < std::ssize(back); ++dim) {
-      back[order[dim]] = dim;
-      permuted.push_back(b_.shape(like)[order[dim]]);
-    }
-    return b_.permute(b_.reshape(b_.broadcast(matrix, {b_.shape(matrix)[0], form_.columns}), permuted), back);
+    for (const int dim : order) permuted.push_back(b_.shape(like)[dim]);
+    return b_.permute(b_.reshape(b_.broadcast(matrix, {b_.shape(matrix)[0], form_.columns}), permuted),
+                      inverse_of(order));
   }
 
   const Graph& old_;

@@ -1,6 +1,7 @@
 #include "compiler/aten/ops/family.h"
 #include "compiler/ir/kernel_limits.h"
 #include "compiler/ir/patterns.h"
+#include "compiler/ir/permutation.h"
 
 namespace cutline::aten {
 namespace {
@@ -246,9 +247,7 @@ Results as_strided_scatter(Site& site) {
   const ValueId places =
       site.restride(site.iota(site.shape(memory)), site.wholes("size"), site.wholes("stride"), offset);
   const ValueId written = site.scatter(Combine::Replace, memory, part, {op::kIndexed}, std::span(&places, 1));
-  std::vector<int> back(placement.order.size());
-  for (int dim = 0; dim < back.size(); ++dim) back[placement.order[dim]] = dim;
-  return {site.permute(site.reshape(written, site.shape(ordered)), back)};
+  return {site.permute(site.reshape(written, site.shape(ordered)), inverse_of(placement.order))};
 }
 
 constexpr OpRow kRows[] = {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/ir/patterns.h"
+#include "compiler/ir/permutation.h"
 #include "passes/rewrite/autodiff/scalar_rules.h"
 #include "runtime/error.h"
 
@@ -27,11 +28,7 @@ class Rules {
   ValueId operator()(const op::Reshape&) const { return b_.reshape(g_, type_.shape); }
   ValueId operator()(const op::Broadcast&) const { return summed_to_shape(g_); }
 
-  ValueId operator()(const op::Permute& permute) const {
-    std::vector<int> inverse(permute.order.size());
-    for (int dim = 0; dim < type_.rank(); ++dim) inverse[permute.order[dim]] = dim;
-    return b_.permute(g_, std::move(inverse));
-  }
+  ValueId operator()(const op::Permute& permute) const { return b_.permute(g_, inverse_of(permute.order)); }
 
   ValueId operator()(const op::Slice& slice) const {
     const int64_t size = b_.shape(g_)[slice.dim];

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/ir/permutation.h"
 #include "compiler/ir/rewriter.h"
 #include "passes/analysis/layout.h"
 
@@ -23,12 +24,6 @@ std::optional<Order> order_in_memory(const Shape& shape, const Strides& strides)
   auto next = moving.begin();
   for (int& dim : order) dim = shape[dim] == 1 ? dim : *next++;
   return order;
-}
-
-Order inverse_of(const Order& order) {
-  Order inverse(order.size());
-  for (int place = 0; place < std::ssize(order); ++place) inverse[order[place]] = place;
-  return inverse;
 }
 
 std::vector<int64_t> in_order(const std::vector<int64_t>& numbers, const Order& order) {

@@ -60,6 +60,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, shown: Tensor, window: int, hides
 def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
     for length, window, hides in [
         *((203, window, hides) for window in (256, 50) for hides in ("nothing", "padding", "documents")),
+        (256, 256, "nothing"),
         (256, 256, "padding"),
         (192, 256, "padding"),
     ]:

@@ -17,7 +17,7 @@ from cutline.torch import _private
 
 from .attention_kernels import Call, attend
 from .formulas import sizes_of
-from .layouts import layout_of
+from .layouts import copy_in_order, memory_order_of
 from .masks import MaskProver, Structure
 from .writes import Writes
 
@@ -41,8 +41,7 @@ def _choose_in(
         mask, compact = given.get("attn_mask"), _before_repeats(given["key"], given["value"], writes())
         structure = prove(mask) if mask else Structure(given.get("is_causal", False))
         if compact or (mask and structure):
-            strides = layout_of(_private.example_of(node)).strides
-            order = sorted(range(4), key=strides.__getitem__, reverse=True)
+            order = memory_order_of(_private.example_of(node))
             node.target, node.args, node.kwargs = _traced_attention, (given, compact, structure, order), {}
             is_changed = True
     if is_changed:
@@ -125,6 +124,4 @@ def _traced_attention(
     if torch.is_autocast_enabled(device) and query.dtype != torch.float64:
         query, key, value = (one.to(torch.get_autocast_dtype(device)) for one in (query, key, value))
     output = attend(Call(query, key, value, given.get("dropout_p", 0.0), given.get("scale")), mask, structure)
-    if (ordered := output.permute(order)).is_contiguous():
-        return output
-    return ordered.contiguous().permute([order.index(dim) for dim in range(4)])
+    return output if output.permute(order).is_contiguous() else copy_in_order(output, order)

@@ -113,9 +113,11 @@ def _in_window(call: Call, shown: Tensor | None, window: int) -> Tensor | None:
         return _causal(call, window)
     is_first = torch.arange(8, device=shown.device) == 0
     output = _causal_apart(call, window, is_first, is_first & ~shown.unsqueeze(3))
+    if output is None:
+        return None
     so_far = shown.cumsum(2)
     sees_nothing = so_far == F.pad(so_far, (window, 0))[..., : shown.shape[2]]
-    return None if output is None else output.masked_fill(sees_nothing.unsqueeze(3), 0)
+    return output.masked_fill(sees_nothing.unsqueeze(3), 0)
 
 
 def _as_pytorch_chooses(call: Call, mask: Tensor | None, is_causal: bool) -> Tensor:

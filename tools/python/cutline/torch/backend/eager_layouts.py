@@ -15,7 +15,7 @@ import torch
 
 from cutline.torch import _private
 
-from .layouts import layout_of
+from .layouts import copy_in_order, layout_of, memory_order_of
 
 _NAMES = """
     binary_cross_entropy channel_shuffle copysign floor_divide native_batch_norm _native_batch_norm_legit
@@ -74,8 +74,4 @@ def _ones_like(example: Any) -> Any:
 
 
 def _laid_out_like(result: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-    if _order_of(result) == _order_of(real):
-        return result
-    order = sorted(range(real.dim()), key=lambda dim: -real.stride()[dim])
-    copy = result.permute(order).clone(memory_format=torch.contiguous_format)
-    return copy.permute([order.index(dim) for dim in range(real.dim())])
+    return result if _order_of(result) == _order_of(real) else copy_in_order(result, memory_order_of(real))

@@ -17,6 +17,7 @@ from torch import fx
 from cutline import _core
 from cutline.torch import _private, fx_nodes
 
+from .layouts import memory_order_of
 from .writes import Writes
 
 _NEED_STRIDES = ("view", "view_as", "view_as_complex", "as_strided")
@@ -85,11 +86,11 @@ def keep_whole(module: fx.GraphModule) -> None:
 
 def _layout_of(node: fx.Node) -> list[int]:
     """The result's dimensions, outermost first. Eager's order is an accident, kept only if it may be used."""
-    steps = [_private.hint(step) for step in _private.example_of(node).stride()]
+    example = _private.example_of(node)
     later = fx_nodes.closure([node], lambda one: one.users)
     if any(getattr(one.target, "__name__", one.target) in _NEED_STRIDES for one in later):
-        return sorted(range(len(steps)), key=lambda dim: -steps[dim])
-    return list(range(len(steps)))
+        return memory_order_of(example)
+    return list(range(example.dim()))
 
 
 @contextlib.contextmanager

@@ -67,6 +67,18 @@ def _evaluated(parts: tuple[Any, Any, Any], symbols: Mapping[str, int] | None) -
     )
 
 
+def memory_order_of(example: torch.Tensor) -> list[int]:
+    """Its dimensions, from the outermost."""
+    strides = layout_of(example).strides
+    return sorted(range(len(strides)), key=lambda dim: -strides[dim])
+
+
+def copy_in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """A dense copy whose dimensions lie in memory in that order."""
+    copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+    return copy.permute([order.index(dim) for dim in range(len(order))])
+
+
 def bytes_of(example: torch.Tensor, symbols: Mapping[str, int] | None = None) -> int:
     return math.prod(layout_of(example, symbols).shape) * example.itemsize
 
