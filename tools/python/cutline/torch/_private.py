@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
-import math
-import operator
 import re
-import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 from torch._decomp import get_decompositions
@@ -22,8 +16,7 @@ from torch._dispatch.python import enable_python_dispatcher, no_python_dispatche
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as functorch_config
 from torch._functorch import partitioners
-from torch._functorch._aot_autograd import descriptors, utils
-from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
+from torch._functorch._aot_autograd import utils
 from torch._functorch.compile_utils import fx_graph_cse
 from torch._inductor.cudagraph_trees import cudagraphify_impl
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
@@ -32,9 +25,9 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from torch.fx.experimental import symbolic_shapes
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.checkpoint import CheckpointPolicy
 from torch.utils.flop_counter import flop_registry
 
+from ._private_sizes import Symbolic
 from ._required import require_names
 
 __all__ = ["CustomPartitionerFn", "TorchDispatchMode", "is_fake", "tree_leaves", "tree_map"]
@@ -49,8 +42,6 @@ else:
     def _is_object(node: Any) -> bool:
         return False
 
-
-Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 
 # Operators
 
@@ -129,114 +120,6 @@ def run_for_real(compute: Callable[[], Any]) -> Any:
 def values_of(tensor: torch.Tensor) -> Any:
     """`tolist` for a real tensor, whatever tracing is under way."""
     return run_for_real(tensor.tolist)
-
-
-# Symbolic sizes
-
-# Stands for a size that depends on data and has no bound. PyTorch's own estimates use the same figure.
-_UNKNOWN_SIZE = 4096
-# An upper bound beyond this says nothing about the size to expect.
-_LOOSEST_BOUND = 1 << 31
-
-
-def depends_on_data(value: object) -> bool:
-    """Whether a number, or a tensor's size, is known only once the graph runs."""
-    if isinstance(value, torch.Tensor):
-        return any(depends_on_data(size) for size in value.shape)
-    return isinstance(value, Symbolic) and symbolic_shapes.has_free_unbacked_symbols(value)
-
-
-def hint(value: Any, symbols: Mapping[str, int] | None = None) -> Any:
-    """The number to plan with. Adds no guard. A size that depends on data is taken at its upper bound."""
-    if not isinstance(value, Symbolic):
-        return value
-    node = value.node
-    if not symbols and node.hint is not None:
-        return node.hint
-    if symbols and node.pytype is int and type(number := _value_at(node.expr, *symbols.items())) is int:
-        return number
-    known = {symbol: _hint_of_symbol(symbol, node.shape_env, symbols) for symbol in node.expr.free_symbols}
-    return node.pytype(node.expr.subs(known))
-
-
-# What sizes are commonly made with, by SymPy's and PyTorch's names for it.
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "Add": lambda *terms: sum(terms),
-    "Mul": lambda *factors: math.prod(factors),
-    "FloorDiv": operator.floordiv,
-    "Mod": operator.mod,
-    "PythonMod": operator.mod,
-    "IntTrueDiv": operator.truediv,
-    "CeilToInt": math.ceil,
-    "Max": max,
-    "Min": min,
-}
-
-
-@functools.lru_cache(1024)
-def _value_at(formula: Any, *symbols: tuple[str, int]) -> Any:
-    """SymPy is slow, and each new size asks for every formula. None if it takes SymPy to tell."""
-    if formula.is_Atom:
-        return int(formula) if formula.is_Integer else dict(symbols).get(getattr(formula, "name", ""))
-    function, parts = (
-        _ARITHMETIC.get(type(formula).__name__),
-        [_value_at(one, *symbols) for one in formula.args],
-    )
-    return function(*parts) if function and None not in parts else None
-
-
-def _hint_of_symbol(symbol: Any, shape_env: Any, symbols: Mapping[str, int] | None) -> Any:
-    if symbols and symbol.name in symbols:
-        return symbols[symbol.name]
-    examples = shape_env.backed_var_to_val
-    if symbol in examples:
-        return examples[symbol]
-    bounds = shape_env.var_to_range.get(symbol)
-    if bounds is None or not bounds.is_int:
-        return 1
-    return bounds.upper if bounds.upper < _LOOSEST_BOUND else max(bounds.lower, _UNKNOWN_SIZE)
-
-
-def formula_of(number: Any) -> Any:
-    """In SymPy. Adds no guard."""
-    return number.node.expr if isinstance(number, Symbolic) else sympy.sympify(number)
-
-
-def is_surely(condition: Any) -> bool:
-    """Whether it holds at every size. Adds no guard."""
-    return symbolic_shapes.statically_known_true(condition)
-
-
-def size_hints() -> list[tuple[str, str]]:
-    """Each symbolic size of the graph being compiled, with its value in the call that is compiling it."""
-    context = torch._guards.TracingContext.try_get()
-    shape_env = context.fake_mode.shape_env if context and context.fake_mode else None
-    examples = shape_env.backed_var_to_val if shape_env else {}
-    return sorted((str(symbol), str(value)) for symbol, value in examples.items() if symbol.is_integer)
-
-
-def binds_symbols(node: fx.Node) -> bool:
-    """Whether running the node is what tells the value of some data-dependent symbol."""
-    return bool(node.meta.get("unbacked_bindings"))
-
-
-def symbol_name(value: object) -> str:
-    """The name of the symbol, if the value is nothing but one."""
-    return str(value.node.expr.name) if isinstance(value, Symbolic) and value.node.expr.is_Symbol else ""
-
-
-def backed_symbols(value: object) -> set[str]:
-    """The names of the value's symbols that the inputs decide."""
-    if not isinstance(value, Symbolic):
-        return set()
-    return {
-        symbol.name for symbol in value.node.expr.free_symbols - symbolic_shapes.free_unbacked_symbols(value)
-    }
-
-
-def unknown_size() -> torch.SymInt:
-    """A symbol that belongs to no graph."""
-    return symbolic_shapes.ShapeEnv().create_unbacked_symint()
 
 
 # Being a back end
@@ -408,143 +291,6 @@ def is_plain_tensor(value: object) -> bool:
     return is_ours and not torch._C._are_functorch_transforms_active()
 
 
-def backward_keeps_graph() -> bool:
-    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
-
-
-def release_saved_tensors(ctx: Any) -> bool:
-    """Autograd lets go of them, unless this backward keeps its graph. Says whether it does."""
-    ctx.maybe_clear_saved_tensors()
-    return backward_keeps_graph()
-
-
-def is_in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def is_in_double_backward() -> bool:
-    """Whether AOTAutograd runs this backward under `create_graph`. It has turned gradients off by now."""
-    frame: Any = sys._getframe(1)
-    while frame and frame.f_code.co_name not in ("_double_backward", "_engine_run_backward"):
-        frame = frame.f_back
-    return bool(frame and frame.f_code.co_name == "_double_backward")
-
-
-version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
-base_of_view: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
-running_node: Callable[[], Any] = torch._C._current_autograd_node
-next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
-
-
-def function_behind(tensor: torch.Tensor, first_number: int) -> tuple[Any, int] | None:
-    """If a custom function made it since autograd's count stood there, that node and its output's number."""
-    node: Any
-    node, number = tensor.grad_fn, tensor.output_nr
-    # AOTAutograd hides some outputs from autograd's checks on views.
-    if type(node).__name__ == "UnsafeViewBackward0":
-        node, number = node.next_functions[0]
-    is_new = (
-        isinstance(node, torch.autograd.function.BackwardCFunction) and node._sequence_nr() >= first_number
-    )
-    return (node, number) if is_new else None
-
-
-def alias_with_history(tensor: torch.Tensor) -> torch.Tensor:
-    """Unlike a view, it neither holds the tensor nor follows its later history."""
-    return torch.ops.aten._unsafe_view.default(tensor, tensor.shape)  # type: ignore[no-any-return]
-
-
-def keep_absent_tangents() -> None:
-    """Called under AOTAutograd's forward: an output that gets no gradient will have None for its tangent.
-
-    AOTAutograd has no setting for this, and hands its context to nothing that it calls.
-    """
-    frame: Any = sys._getframe(1)
-    while frame and not (frame.f_code.co_name == "forward" and "ctx" in frame.f_code.co_varnames):
-        frame = frame.f_back
-    if frame is None or not hasattr(frame.f_locals["ctx"]._forward_cls, "compiled_fw"):
-        raise RuntimeError(f"Cutline cannot find AOTAutograd's context in PyTorch {torch.__version__}")
-    frame.f_locals["ctx"].set_materialize_grads(False)
-
-
-def in_forward_mode() -> bool:
-    """Whether tensors may now carry forward-mode tangents."""
-    return bool(torch.autograd.forward_ad._current_level >= 0)
-
-
-def is_batched(tensor: torch.Tensor) -> bool:
-    return bool(
-        torch._C._functorch.is_legacy_batchedtensor(tensor) or torch._C._functorch.is_batchedtensor(tensor)
-    )
-
-
-def batch_level(tensor: torch.Tensor) -> int:
-    """Higher for the inner of nested maps."""
-    return int(torch._C._functorch.maybe_get_level(tensor))
-
-
-_visitors = threading.local()
-_library: Any = torch.library.Library("cutline", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define("visit(Tensor example) -> Tensor")
-_library.impl("visit", lambda example: _visitors.visit(example), "CompositeExplicitAutograd")
-
-
-def map_over_batch(tensor: torch.Tensor, visit: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Visits a batched tensor's examples in order, and batches the results alike.
-
-    It is PyTorch's fallback for an op with no batching rule that does the work.
-    """
-    _visitors.visit = visit
-    try:
-        return torch.ops.cutline.visit(tensor)
-    finally:
-        del _visitors.visit
-
-
-class PlainStep:
-    """A step that changes no input, and whose outputs are all new tensors that have gradients."""
-
-    def __init__(self, metadata: Any) -> None:
-        self._metadata = metadata
-
-    @staticmethod
-    def being_compiled(joint: fx.GraphModule, input_types: Sequence[type]) -> PlainStep | None:
-        """Known once AOTAutograd calls the forward compiler. The inputs are those of Dynamo's graph."""
-        context = torch._guards.TracingContext.try_get()
-        metadata: Any = context.fw_metadata if context else None
-        if metadata is None or metadata.grad_enabled_mutation is not None:
-            return None
-        numbers = range(len(input_types))
-        outputs = [descriptors.PlainAOTOutput(i) for i in range(len(metadata.output_info))]
-        taken = [*map(descriptors.PlainAOTInput, numbers), *map(descriptors.TangentAOTInput, outputs)]
-        given = [
-            descriptors.GradAOTOutput(descriptors.PlainAOTInput(i)) if one.requires_grad else None
-            for i, one in enumerate(metadata.input_info)
-        ]
-        is_plain = (
-            {*input_types} <= {torch.Tensor, torch.nn.Parameter}
-            and [description_of(node) for node in joint.graph.find_nodes(op="placeholder")] == taken
-            and [None if node is None else one for node, one in joint_outputs(joint.graph)] == outputs + given
-            and all(one.mutation_type.name == "NOT_MUTATED" for one in metadata.input_info)
-            and all(
-                one.requires_grad and one.output_type.name in ("non_alias", "unsafe_view_alias")
-                for one in metadata.output_info
-            )
-        )
-        return PlainStep(metadata) if is_plain else None
-
-    def accept_tangents(self, tangents: Sequence[Any]) -> list[Any]:
-        """One of a subclass becomes a plain tensor, or is refused."""
-        return [
-            one if one is None or type(one) is torch.Tensor else self._coerced(one, i)
-            for i, one in enumerate(tangents)
-        ]
-
-    def _coerced(self, tangent: torch.Tensor, position: int) -> Any:
-        expected = self._metadata.subclass_tangent_meta[position]
-        return AOTDispatchAutograd.process_runtime_tangent(tangent, expected)[0]
-
-
 def slow_cpu_matmul_types() -> list[torch.dtype]:
     """Where oneDNN has no kernel for this processor, PyTorch's matmul is far slower than in f32."""
     mkldnn = torch.ops.mkldnn
@@ -569,112 +315,6 @@ handles_of: Callable[[list[torch.Tensor]], list[Any]] = torch._C._aoti.unsafe_al
 tensors_of: Callable[[list[Any]], list[torch.Tensor]] = (
     torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
 )
-
-
-# AOTAutograd's joint graph
-
-
-def is_backward_input(node: fx.Node) -> bool:
-    """A tangent, or another placeholder that only backward is given."""
-    words = ("tangents", "bwd_seed", "bwd_base_offset")
-    return node.op == "placeholder" and any(word in str(node.target) for word in words)
-
-
-def was_traced_in_backward(node: fx.Node) -> bool:
-    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
-
-
-def mark_all_as_forward(graph: fx.Graph) -> None:
-    """AOTAutograd tags the mutations of an inference graph as if backward made them."""
-    for node in graph.nodes:
-        node.meta.pop("partitioner_tag", None)
-
-
-def joint_outputs(graph: fx.Graph) -> list[tuple[Any, Any]]:
-    """Each result of the graph, forward's first, with AOTAutograd's description of it or None."""
-    output = graph.output_node()
-    results = tree_leaves(output.args)
-    return list(zip(results, tree_leaves(output.meta.get("desc") or [None] * len(results)), strict=True))
-
-
-def description_of(placeholder: fx.Node) -> Any:
-    return placeholder.meta.get("desc")
-
-
-def position_of_argument(placeholder: fx.Node) -> int | None:
-    """Among the inputs of Dynamo's graph, if it is one of them as it came."""
-    description = description_of(placeholder)
-    return description.idx if isinstance(description, descriptors.PlainAOTInput) else None
-
-
-def position_of_result(description: Any) -> int | None:
-    """Among the results of Dynamo's graph, if it is one of them as it stands."""
-    return description.idx if isinstance(description, descriptors.PlainAOTOutput) else None
-
-
-def is_token(placeholder: fx.Node) -> bool:
-    """Whether it only orders backward's effects."""
-    return isinstance(description_of(placeholder), descriptors.BackwardTokenAOTInput)
-
-
-def is_shared_base(placeholder: fx.Node) -> bool:
-    """Whether it is the whole storage of several inputs that overlap."""
-    return isinstance(
-        description_of(placeholder), descriptors.SyntheticBaseAOTInput | descriptors.ViewBaseAOTInput
-    )
-
-
-def is_part_of_subclass(placeholder: fx.Node) -> bool:
-    description = description_of(placeholder)
-    return isinstance(description, descriptors.SubclassGetAttrAOTInput)
-
-
-def may_be_written(value: torch.Tensor) -> bool:
-    """Inference mode counts no writes."""
-    return value.is_inference() or value._version > 0
-
-
-def storage_id(value: torch.Tensor) -> int:
-    return int(value.untyped_storage()._cdata)
-
-
-def launches_triton(node: fx.Node) -> bool:
-    return getattr(node.target, "__name__", "") == "triton_kernel_wrapper_mutation"
-
-
-def differentiated_input(description: Any) -> Any:
-    return description.grad_of if isinstance(description, descriptors.GradAOTOutput) else None
-
-
-def overwritten_input(description: Any) -> Any:
-    """The input into which AOTAutograd copies this output once forward has run."""
-    return description.mutated_input if isinstance(description, descriptors.InputMutationAOTOutput) else None
-
-
-def output_of_tangent(description: Any) -> Any:
-    return description.output if isinstance(description, descriptors.TangentAOTInput) else None
-
-
-def module_path(node: fx.Node) -> str:
-    """The innermost module that ran the node or its forward counterpart, in the tracer's spelling."""
-    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
-    return str(next(reversed(stack.values()))[0]) if stack else ""
-
-
-def checkpoint_policy(node: fx.Node) -> str:
-    """The name of the node's CheckpointPolicy, or nothing."""
-    policy = node.meta.get("recompute")
-    return policy.name if isinstance(policy, CheckpointPolicy) else ""
-
-
-def leave_to_backward(node: fx.Node) -> None:
-    node.meta.pop("ac_graph_id", None)
-    node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "partitioner_tag": "is_backward"}
-
-
-def checkpoint_region(node: fx.Node) -> int | None:
-    region: int | None = node.meta.get("ac_graph_id")
-    return region
 
 
 # Partitioning

@@ -13,7 +13,7 @@ from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch.utils._pytree import tree_leaves_with_path
 
-from ._private import description_of
+from ._private_joint import description_of
 from ._required import require_names
 
 require_names(__name__)

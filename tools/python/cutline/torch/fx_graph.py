@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from . import _private, fx_nodes
+from . import _private, _private_joint, _private_sizes, fx_nodes
 from .fx_nodes import closure, value_of
 from .marks import find_marks, offload_mark
 from .size_formulas import SizeFormulas
@@ -115,17 +115,21 @@ def _leaves(value: Any, path: ResultPath = ()) -> Iterator[tuple[ResultPath, Any
 def _is_foreign(value: Any) -> bool:
     """Whether no lowering can be trusted with it."""
     if isinstance(value, torch.Tensor):
-        return value.dtype not in DTYPES or value.layout != torch.strided or _private.depends_on_data(value)
+        return (
+            value.dtype not in DTYPES
+            or value.layout != torch.strided
+            or _private_sizes.depends_on_data(value)
+        )
     return isinstance(value, complex) or (isinstance(value, torch.dtype) and value not in DTYPES)
 
 
 class _Reader:
     def __init__(self, graph: fx.Graph, num_fwd_outputs: int, options: ReadOptions) -> None:
         self.graph, self.options, self.joint = graph, options, JointGraph()
-        results = _private.joint_outputs(graph)
+        results = _private_joint.joint_outputs(graph)
         self.forward_results, self.backward_results = results[:num_fwd_outputs], results[num_fwd_outputs:]
         self.placeholders = list(graph.find_nodes(op="placeholder"))
-        self.described = {_private.description_of(node): node for node in self.placeholders}
+        self.described = {_private_joint.description_of(node): node for node in self.placeholders}
         self.described.pop(None, None)
         self.inputs: list[Json] = []
         self.calls: list[Json] = []
@@ -165,8 +169,10 @@ class _Reader:
         effects = [node for node in self.graph.nodes if fx_nodes.has_effect(node)]
         results = [node for node, _ in self.forward_results if isinstance(node, fx.Node)]
         needed = closure(results, lambda node: node.all_input_nodes)
-        late = [node for node in effects if _private.was_traced_in_backward(node) and node not in needed]
-        late += filter(_private.is_backward_input, self.placeholders)
+        late = [
+            node for node in effects if _private_joint.was_traced_in_backward(node) and node not in needed
+        ]
+        late += filter(_private_joint.is_backward_input, self.placeholders)
         self.joint.backward = closure(late, lambda node: node.users)
         results += [node for node in effects if node not in self.joint.backward]
         self.joint.forward = closure(results, lambda node: node.all_input_nodes)
@@ -183,7 +189,7 @@ class _Reader:
         numbers: set[fx.Node] = set()
         for node in filter(fx_nodes.is_number, [*self.placeholders, *order]):
             if (
-                _private.depends_on_data(value_of(node))
+                _private_sizes.depends_on_data(value_of(node))
                 or node.target is torch.ops.aten._local_scalar_dense.default
                 or not numbers.isdisjoint(node.all_input_nodes)
             ):
@@ -202,7 +208,7 @@ class _Reader:
         return fx_nodes.draws_from_generator(node) and (self.options.stateful_random or self._is_opaque(node))
 
     def _hint(self, value: Any) -> Any:
-        return self.joint.formulas.marked(value, _private.hint(value, self.options.symbols))
+        return self.joint.formulas.marked(value, _private_sizes.hint(value, self.options.symbols))
 
     def _name(self, node: fx.Node) -> str:
         if node in self.options.rename:
@@ -235,7 +241,9 @@ class _Reader:
         if not self._is_value(node):
             return
         name = self._name(node)
-        role = "tangent" if _private.is_backward_input(node) else "parameter" if is_parameter else "data"
+        role = (
+            "tangent" if _private_joint.is_backward_input(node) else "parameter" if is_parameter else "data"
+        )
         self.inputs.append({"name": name, "role": role, **self._type(value_of(node))})
         self.joint.nodes[name] = node
         self._define(name, node)
@@ -366,7 +374,9 @@ class _Reader:
 
     def _connect_outputs(self) -> list[str]:
         tangents = {
-            _private.output_of_tangent(_private.description_of(self.joint.nodes[entry["name"]])): entry
+            _private_joint.output_of_tangent(
+                _private_joint.description_of(self.joint.nodes[entry["name"]])
+            ): entry
             for entry in self.inputs
         }
         for node, description in self.forward_results:
@@ -376,7 +386,7 @@ class _Reader:
                 continue
             if description in tangents:
                 tangents[description]["tangent_of"] = name
-            target = self.described.get(_private.overwritten_input(description))
+            target = self.described.get(_private_joint.overwritten_input(description))
             if target and not _private.same_storage(value_of(target), value_of(node)):
                 self._update(target, node)
         # An overwritten input is returned as itself, whereas its name would mean the old contents.
@@ -399,7 +409,7 @@ class _Reader:
     def _owner_of_gradient(self, node: fx.Node, position: int, description: Any, taken: Json) -> str:
         """Effect tokens and the parts of a tensor subclass may have no input of their shape."""
         guess = self.placeholders[position] if position < len(self.placeholders) else None
-        owner = self.described.get(_private.differentiated_input(description), guess)
+        owner = self.described.get(_private_joint.differentiated_input(description), guess)
         wanted = self._type(value_of(node))
         if owner in self.joint.names and owner not in self.joint.backward:
             name = self.joint.names[owner]

@@ -15,7 +15,7 @@ from torch import fx
 
 from cutline import _core
 
-from . import _private
+from . import _private, _private_joint, _private_sizes
 
 aten = torch.ops.aten
 
@@ -31,12 +31,14 @@ def value_of(node: fx.Node) -> Any:
 
 
 def is_number(node: fx.Node) -> bool:
-    return isinstance(value_of(node), _private.Symbolic | int | float)
+    return isinstance(value_of(node), _private_sizes.Symbolic | int | float)
 
 
 def forward_inputs(module: fx.GraphModule) -> list[fx.Node]:
     return [
-        node for node in module.graph.find_nodes(op="placeholder") if not _private.is_backward_input(node)
+        node
+        for node in module.graph.find_nodes(op="placeholder")
+        if not _private_joint.is_backward_input(node)
     ]
 
 
@@ -129,7 +131,7 @@ def closure(nodes: Iterable[fx.Node], step: Callable[[fx.Node], Iterable[fx.Node
 
 def scope_of(node: fx.Node) -> str:
     """Dynamo's "L['self']._modules['layers'][0].mlp" becomes "layers.0.mlp"."""
-    path = re.sub(r"^(getattr\()*[LG]\['(self|mod|fn)'\]", "", _private.module_path(node))
+    path = re.sub(r"^(getattr\()*[LG]\['(self|mod|fn)'\]", "", _private_joint.module_path(node))
     words = re.findall(r"[^.\[\]'\"(), ]+", path)
     return ".".join(word for word in words if word not in ("_modules", "_orig_mod", "getattr", "L", "G"))
 

@@ -12,7 +12,7 @@ import itertools
 import torch
 from torch import fx
 
-from . import _private, _private_inductor, fx_nodes
+from . import _private, _private_inductor, _private_joint, fx_nodes
 from .fx_graph import JointGraph
 
 aten = torch.ops.aten
@@ -67,7 +67,7 @@ def match_extrema_afresh(graph: fx.Graph) -> None:
     backward puts its `x` in memory and takes the maximum again.
     """
     for test in list(graph.find_nodes(op="call_function", target=aten.eq.Tensor)):
-        for operand in test.all_input_nodes if _private.was_traced_in_backward(test) else ():
+        for operand in test.all_input_nodes if _private_joint.was_traced_in_backward(test) else ():
             chain = [operand]
             while fx_nodes.is_view(chain[-1]) or chain[-1].target is _CONVERT:
                 chain.append(chain[-1].all_input_nodes[0])
@@ -79,7 +79,7 @@ def match_extrema_afresh(graph: fx.Graph) -> None:
             for reader, old, new in zip([*copies[1:], test], reversed(chain), copies, strict=True):
                 reader.replace_input_with(old, new)
             for node in (*copies, test):
-                _private.leave_to_backward(node)
+                _private_joint.leave_to_backward(node)
 
 
 def add_fences(module: fx.GraphModule, stored: set[fx.Node], peak_bytes: int | None) -> None:

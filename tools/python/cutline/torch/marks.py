@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import fx
 
-from . import _private, fx_nodes
+from . import _private, _private_joint, _private_sizes, fx_nodes
 
 _MARK_OF_POLICY = {
     "MUST_SAVE": "never",
@@ -46,18 +46,18 @@ def offload_mark(node: fx.Node) -> str | None:
 
 
 def _policy_of(node: fx.Node) -> str:
-    policy = _private.checkpoint_policy(node)
+    policy = _private_joint.checkpoint_policy(node)
     return policy if policy in _MARK_OF_POLICY and node.op == "call_function" else ""
 
 
 def _ends_region(node: fx.Node, marks: dict[fx.Node, str]) -> bool:
     """Whether it is the input of a later checkpoint, which eager PyTorch keeps."""
-    region = _private.checkpoint_region(node)
+    region = _private_joint.checkpoint_region(node)
     if region is None or marks[node] not in _RECOMPUTED:
         return False
     views = fx_nodes.closure([node], lambda one: filter(fx_nodes.is_view, one.users))
     readers = [user for view in views for user in view.users if user in marks]
-    return any((_private.checkpoint_region(user) or region) > region for user in readers)
+    return any((_private_joint.checkpoint_region(user) or region) > region for user in readers)
 
 
 def _keep(node: fx.Node, marks: dict[fx.Node, str]) -> None:
@@ -70,7 +70,7 @@ def _keep(node: fx.Node, marks: dict[fx.Node, str]) -> None:
 
 
 def _runs_once(node: fx.Node, checkpointed: bool) -> bool:
-    if fx_nodes.has_effect(node) or _private.binds_symbols(node):
+    if fx_nodes.has_effect(node) or _private_sizes.binds_symbols(node):
         return True
     if fx_nodes.is_number(node):
         # Cheaper to keep than the tensor whose size it is.

@@ -20,7 +20,7 @@ from cutline.errors import UserError
 from cutline.graph import Graph, StrPath
 from cutline.plan import CutOptions, Plan, parse_options, partition
 
-from . import _private, devices, fx_nodes, inductor
+from . import _private, _private_sizes, devices, fx_nodes, inductor
 from .fx_graph import JointGraph, read_joint
 from .job import names
 from .job.budget import Budget
@@ -101,7 +101,7 @@ class Partitioner(_private.CustomPartitionerFn):
             file.read_bytes() if file and file.is_file() else b"",
             devices.card_settings(),
             # PyTorch's own key leaves out the sizes that a budget was met for.
-            _private.size_hints() if self._has_sized_budget() else (),
+            _private_sizes.size_hints() if self._has_sized_budget() else (),
             salt,
         )
         return hashlib.sha256(repr(key).encode()).hexdigest()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from . import _private
+from . import _private_sizes
 
 
 class _Integer(int):
@@ -27,7 +27,10 @@ class SizeFormulas:
 
     def marked(self, value: Any, number: Any) -> Any:
         """`number`, which is `value` at some sizes, and now remembers its formula."""
-        if not isinstance(value, _private.Symbolic) or (formula := _private.formula_of(value)).is_number:
+        if (
+            not isinstance(value, _private_sizes.Symbolic)
+            or (formula := _private_sizes.formula_of(value)).is_number
+        ):
             return number
         if formula not in self._numbers:
             factor = formula.as_content_primitive()[0] if type(number) is int else None
@@ -41,12 +44,12 @@ class SizeFormulas:
 
     def at(self, symbols: Mapping[str, int]) -> list[tuple[int, int] | float]:
         """An integer comes as its fixed factor and the rest."""
-        values = [(_private.hint(value, symbols), factor) for value, factor in self._values]
+        values = [(_private_sizes.hint(value, symbols), factor) for value, factor in self._values]
         return [one if isinstance(one, float) else _split(int(one), factor) for one, factor in values]
 
     def unmarked_at(self, symbols: Mapping[str, int]) -> list[object]:
         """What a document cannot write as a number: truths, and floats that are not finite."""
-        values = [_private.hint(value, symbols) for value, _ in self._values]
+        values = [_private_sizes.hint(value, symbols) for value, _ in self._values]
         return [repr(one) if isinstance(one, bool) or not math.isfinite(one) else None for one in values]
 
 

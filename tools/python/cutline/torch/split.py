@@ -14,7 +14,7 @@ from torch import fx
 from cutline.errors import UserError
 from cutline.plan import Plan
 
-from . import _private, fx_nodes
+from . import _private, _private_joint, _private_sizes, fx_nodes
 from .fx_graph import JointGraph
 from .fx_nodes import closure
 
@@ -72,11 +72,11 @@ class Split:
     def _belongs_to_forward(self, node: fx.Node) -> bool:
         """Whether it may run only once, and there."""
         if node.op == "placeholder":
-            return not _private.is_backward_input(node)
+            return not _private_joint.is_backward_input(node)
         if node in self.joint.backward or fx_nodes.is_alias(node):
             return False
         if fx_nodes.draws_from_generator(node):
-            return node in self.joint.forward or not _private.was_traced_in_backward(node)
+            return node in self.joint.forward or not _private_joint.was_traced_in_backward(node)
         return node in self.snapshots or (
             node in self.joint.forward and self.joint.marks.get(node) == "never"
         )
@@ -86,7 +86,7 @@ class Split:
             return False
         if fx_nodes.is_tuple(node):
             return False
-        if fx_nodes.is_number(node) and not isinstance(fx_nodes.value_of(node), _private.Symbolic):
+        if fx_nodes.is_number(node) and not isinstance(fx_nodes.value_of(node), _private_sizes.Symbolic):
             return False
         maker = node
         while fx_nodes.is_selection(maker):
@@ -97,7 +97,7 @@ class Split:
         return self.joint.names.get(node) in self.stored_names and not fx_nodes.is_number(node)
 
     def _find_saved(self, graph: fx.Graph, num_fwd_outputs: int) -> list[fx.Node]:
-        results = [node for node, _ in _private.joint_outputs(graph)[num_fwd_outputs:]]
+        results = [node for node, _ in _private_joint.joint_outputs(graph)[num_fwd_outputs:]]
         effects = [node for node in graph.nodes if node in self.joint.backward and fx_nodes.has_effect(node)]
         roots = [node for node in results if isinstance(node, fx.Node)] + effects
         needed = closure(roots, lambda node: () if self._comes_from_forward(node) else node.all_input_nodes)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes, progress
+from cutline.torch import _private, _private_joint, fx_nodes, progress
 
 from . import (
     aliasing,
@@ -132,7 +132,7 @@ class Compiler:
         parameters = set(more.get("static_lifetime_input_indices") or ()) or {
             place
             for place, node in enumerate(fx_nodes.forward_inputs(module))
-            if _private.position_of_argument(node) in self._parameters
+            if _private_joint.position_of_argument(node) in self._parameters
         }
         self._describe_original(module, parameters)
         if not self._can_compile(module):
@@ -159,7 +159,7 @@ class Compiler:
         if (
             has_grad
             and not step.needs_wrappers
-            and (plain := _private.PlainStep.being_compiled(joint, self._input_types))
+            and (plain := _private_joint.PlainStep.being_compiled(joint, self._input_types))
         ):
             self.direct = direct_call(step, plain, self._input_types)
         return stubs.callable_of(module)
@@ -172,13 +172,13 @@ class Compiler:
     def compile_inference(
         self, module: fx.GraphModule, _example_inputs: Sequence[object]
     ) -> Callable[..., Any]:
-        _private.mark_all_as_forward(module.graph)
+        _private_joint.mark_all_as_forward(module.graph)
         self.updated = aliasing.updated_arguments(module)
         if not self._can_compile(module):
             return fallback.forward_of(module)
         collectives.put_off_waits(module)
         step = CompiledStep(
-            self._source(module, len(_private.joint_outputs(module.graph)), ()), self.settings
+            self._source(module, len(_private_joint.joint_outputs(module.graph)), ()), self.settings
         )
         return _private.boxed(lambda args: step.infer(args))
 
@@ -188,7 +188,7 @@ class Compiler:
             original.draws = any(map(fx_nodes.draws_from_generator, joint.graph.nodes))
             saved = overwrites.saved_by_eager(joint)
             volatile = overwrites.volatile_inputs(joint, saved, self._weights, parameters)
-            original.volatile = {*map(_private.position_of_argument, volatile)} - {None}  # type: ignore[assignment]
+            original.volatile = {*map(_private_joint.position_of_argument, volatile)} - {None}  # type: ignore[assignment]
 
     def _source(self, module: fx.GraphModule, num_fwd_outputs: int, parameters: Collection[int]) -> Source:
         source = Source(module, num_fwd_outputs, parameters, self._weights, self.name, self._result_names)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_joint
 
 from .layouts import overlaps_itself
 
@@ -23,17 +23,17 @@ def has_overlapping_output(original: fx.GraphModule) -> bool:
 def updated_inputs(module: fx.GraphModule) -> list[fx.Node]:
     copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     inside = {node.args[0] for node in copies}
-    outside = [_private.overwritten_input(one) for _, one in _private.joint_outputs(module.graph)]
+    outside = [_private_joint.overwritten_input(one) for _, one in _private_joint.joint_outputs(module.graph)]
     return [
         node
         for node in module.graph.find_nodes(op="placeholder")
-        if node in inside or _private.description_of(node) in filter(None, outside)
+        if node in inside or _private_joint.description_of(node) in filter(None, outside)
     ]
 
 
 def updated_arguments(module: fx.GraphModule) -> set[int]:
     """Their positions among the inputs of Dynamo's graph. Those that overlapped when traced are not here."""
-    positions = map(_private.position_of_argument, updated_inputs(module))
+    positions = map(_private_joint.position_of_argument, updated_inputs(module))
     return {position for position in positions if position is not None}
 
 

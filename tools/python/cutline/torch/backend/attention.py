@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_sizes
 
 from .attention_kernels import Call, attend
 from .formulas import sizes_of
@@ -54,7 +54,9 @@ def _choose_in(
 def _is_ordinary(given: Mapping[str, Any]) -> bool:
     """Four dimensions, none empty, no broadcast of the queries, and a mask with whole rows and columns."""
     examples = [_private.example_of(given[name]) for name in _PARAMETERS[:4] if given.get(name)]
-    if not all(_private.is_plain_example(one) and not _private.depends_on_data(one) for one in examples):
+    if not all(
+        _private.is_plain_example(one) and not _private_sizes.depends_on_data(one) for one in examples
+    ):
         return False
     query, key, value, *mask = map(sizes_of, examples)
     is_causal = given.get("is_causal", False)

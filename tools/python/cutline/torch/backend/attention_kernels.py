@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.backends import cuda
 
-from cutline.torch import _private
 from cutline.torch import _private_attention as kernels
+from cutline.torch import _private_sizes
 
 from .masks import Structure
 
@@ -103,7 +103,7 @@ def _in_documents(call: Call, mask: Tensor, window: int | None) -> Tensor | None
     """A later document's number has a bit that an earlier one's lacks."""
     places = torch.arange(mask.shape[2], device=mask.device)
     numbers = (~_allows(mask[:, :, places, (places - 1).clamp(min=0)])).cumsum(2).unsqueeze(3)
-    bits = torch.arange(16 if _private.is_surely(mask.shape[2] <= 1 << 16) else 32, device=mask.device)
+    bits = torch.arange(16 if _private_sizes.is_surely(mask.shape[2] <= 1 << 16) else 32, device=mask.device)
     is_set = (numbers >> bits) & 1 == 1
     return _causal_apart(call, window, is_set, ~is_set)
 

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_sizes
 
 from .layouts import layout_of
 
@@ -37,7 +37,7 @@ def suits(module: fx.GraphModule) -> bool:
 
 
 def _gains(result: Tensor) -> bool:
-    if not _private.is_plain_example(result) or _private.depends_on_data(result):
+    if not _private.is_plain_example(result) or _private_sizes.depends_on_data(result):
         return False
     if result.is_cpu:
         return result.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private_joint, fx_nodes
 from cutline.torch.fx_graph import DTYPES, JointGraph
 
 from . import tangents
@@ -29,7 +29,7 @@ def put_off_waits(module: fx.GraphModule) -> None:
         if not _is_kept_as_it_comes(fx_nodes.value_of(start)):
             continue
         # Backward may drop a forward value and make it again, and the first copy would then not be held.
-        if _private.was_traced_in_backward(start) and not all(
+        if _private_joint.was_traced_in_backward(start) and not all(
             one in gradients for one in _tensors_read(start)
         ):
             continue
@@ -71,7 +71,7 @@ def _tensors_read(node: fx.Node) -> list[fx.Node]:
 
 
 def _is_same_pass(a: fx.Node, b: fx.Node) -> bool:
-    return _private.was_traced_in_backward(a) == _private.was_traced_in_backward(b)
+    return _private_joint.was_traced_in_backward(a) == _private_joint.was_traced_in_backward(b)
 
 
 def _is_barrier(node: fx.Node, wait: fx.Node) -> bool:

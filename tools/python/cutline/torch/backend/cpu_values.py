@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private_joint, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 
 
@@ -69,4 +69,6 @@ class CpuValues:
 
 def _is_on_cpu(node: fx.Node) -> bool:
     value = fx_nodes.value_of(node)
-    return not _private.is_backward_input(node) and (not isinstance(value, torch.Tensor) or value.is_cpu)
+    return not _private_joint.is_backward_input(node) and (
+        not isinstance(value, torch.Tensor) or value.is_cpu
+    )

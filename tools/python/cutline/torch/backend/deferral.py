@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_joint, _private_sizes, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 
 from .layouts import base_of, bytes_of, is_dense
@@ -45,7 +45,7 @@ class Recipe:
             args, kwargs = fx.map_arg(
                 (node.args, node.kwargs),
                 lambda one: (
-                    values.pop(one) if one in values else _private.hint(fx_nodes.value_of(one), symbols)
+                    values.pop(one) if one in values else _private_sizes.hint(fx_nodes.value_of(one), symbols)
                 ),
             )
             target: Any = node.target
@@ -54,13 +54,13 @@ class Recipe:
 
 
 def find_recipes(source: Source) -> list[Recipe]:
-    results = _private.joint_outputs(source.module.graph)[: source.num_fwd_outputs]
+    results = _private_joint.joint_outputs(source.module.graph)[: source.num_fwd_outputs]
     nodes = [node for node, _ in results if isinstance(node, fx.Node)]
     sharers = Counter(map(storage_of, nodes))
     forward = fx_nodes.closure(nodes, lambda node: node.all_input_nodes)
     recipes = []
     for position, (node, description) in enumerate(results):
-        is_own = _private.position_of_result(description) is not None and isinstance(node, fx.Node)
+        is_own = _private_joint.position_of_result(description) is not None and isinstance(node, fx.Node)
         chain = _chain_to_matmul(node) if is_own and sharers[storage_of(node)] == 1 else []
         # One that nothing else reads is there to be read by the script.
         if not any(user in forward and user not in chain for one in chain for user in one.users):
@@ -105,7 +105,9 @@ def _tensor_operands(node: fx.Node) -> list[fx.Node]:
 
 
 def _is_replayable(node: fx.Node) -> bool:
-    known = all(not _private.depends_on_data(fx_nodes.value_of(one)) for one in (node, *node.all_input_nodes))
+    known = all(
+        not _private_sizes.depends_on_data(fx_nodes.value_of(one)) for one in (node, *node.all_input_nodes)
+    )
     return (
         known
         and fx_nodes.is_builtin(node)

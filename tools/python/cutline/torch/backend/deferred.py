@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from cutline.torch import _private, _private_memory
+from cutline.torch import _private, _private_joint, _private_memory
 
 Maker = Callable[[], torch.Tensor]
 
@@ -27,7 +27,7 @@ _pending = _Pending()
 def stand_in(example: torch.Tensor, shape: list[int], strides: list[int], make: Maker) -> torch.Tensor:
     """For forward to return. `delivering` swaps it for the deferred tensor."""
     tensor = torch.empty((), dtype=example.dtype, device=example.device).expand(shape).detach()
-    _pending.makers[_private.storage_id(tensor)] = tensor, strides, make
+    _pending.makers[_private_joint.storage_id(tensor)] = tensor, strides, make
     return tensor
 
 
@@ -45,7 +45,7 @@ def delivering(step: Callable[..., Any]) -> Callable[..., Any]:
 def _delivered(result: Any) -> Any:
     if type(result) is not torch.Tensor or not _private.has_storage(result):
         return result
-    found = _pending.makers.get(_private.storage_id(result))
+    found = _pending.makers.get(_private_joint.storage_id(result))
     return _Becomes.apply(result, lambda: DeferredTensor(*found)) if found else result
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cutline.torch import _private
+from cutline.torch import _private_autograd
 
 _NO_DOUBLE_BACKWARD = "double backward cannot go through a step that Cutline compiled"
 
@@ -21,7 +21,7 @@ def refusing_forward_mode(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def refuse_forward_mode(values: Sequence[object]) -> None:
-    if _private.in_forward_mode() and any(map(_has_tangent, values)):
+    if _private_autograd.in_forward_mode() and any(map(_has_tangent, values)):
         raise RuntimeError("a step compiled by Cutline does not support forward-mode differentiation")
 
 
@@ -72,15 +72,15 @@ def link_to(inputs: Sequence[object], saved: Sequence[object] = ()) -> Any:
 
 
 def has_batch(tangents: Sequence[Any]) -> bool:
-    return any(one is not None and _private.is_batched(one) for one in tangents)
+    return any(one is not None and _private_autograd.is_batched(one) for one in tangents)
 
 
 def for_each_example(backward: Callable[[list[Any]], list[Any]], tangents: Sequence[Any]) -> list[Any]:
     """Runs backward once for each example of batched tangents, as `jacobian(vectorize=True)` gives them."""
     batched = {i: one for i, one in enumerate(tangents) if has_batch([one])}
     # Those of an outer map are left to `backward`.
-    level = max(map(_private.batch_level, batched.values()))
-    batched = {i: one for i, one in batched.items() if _private.batch_level(one) == level}
+    level = max(map(_private_autograd.batch_level, batched.values()))
+    batched = {i: one for i, one in batched.items() if _private_autograd.batch_level(one) == level}
     examples = {i: _examples_of(one) for i, one in batched.items()}
     first = min(batched)
     runs = [
@@ -99,10 +99,10 @@ def _examples_of(batch: torch.Tensor) -> list[torch.Tensor]:
         examples.append(example)
         return example.new_empty(0)
 
-    _private.map_over_batch(batch, collect)
+    _private_autograd.map_over_batch(batch, collect)
     return examples
 
 
 def _batch_like(batch: torch.Tensor, examples: Sequence[torch.Tensor]) -> Any:
     rest = iter(examples)
-    return _private.map_over_batch(batch, lambda _: next(rest))
+    return _private_autograd.map_over_batch(batch, lambda _: next(rest))

@@ -10,13 +10,15 @@ from typing import Any, cast
 
 import torch
 
-from cutline.torch import _private
+from cutline.torch import _private_autograd, _private_joint
 
 from .derivatives import LastBackward, link_to
 from .step import CompiledStep
 
 
-def direct_call(step: CompiledStep, plain: _private.PlainStep, types: Sequence[type]) -> Callable[..., Any]:
+def direct_call(
+    step: CompiledStep, plain: _private_joint.PlainStep, types: Sequence[type]
+) -> Callable[..., Any]:
     # Dynamo guards on an input's type, and a parameter is a leaf.
     may_be_inner = [place for place, kind in enumerate(types) if not issubclass(kind, torch.nn.Parameter)]
 
@@ -37,7 +39,7 @@ def direct_call(step: CompiledStep, plain: _private.PlainStep, types: Sequence[t
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def backward(ctx: Any, *given: torch.Tensor) -> Any:
             saved, tangents = [*ctx.saved_tensors], plain.accept_tangents(given)
-            retain = _private.release_saved_tensors(ctx)
+            retain = _private_autograd.release_saved_tensors(ctx)
             if not torch.is_grad_enabled():
                 return tuple(step.run_backward(saved, tangents, ctx.call, retain))
             gradients = LastBackward.apply(

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_sizes
 
 from .layouts import copy_in_order, layout_of, memory_order_of
 
@@ -41,7 +41,7 @@ def corrected(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Cal
 def _like_eager(op: Any, rule: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
     tensors = [one for one in args if isinstance(one, torch.Tensor)]
     is_row_major = all(_order_of(one) == _dims_of(one) for one in tensors)
-    if is_row_major or vars(_tracing).get("op") is op or any(map(_private.depends_on_data, tensors)):
+    if is_row_major or vars(_tracing).get("op") is op or any(map(_private_sizes.depends_on_data, tensors)):
         return rule(*args, **kwargs) if rule else NotImplemented
     _tracing.op = op
     try:
@@ -67,7 +67,7 @@ def _order_of(tensor: torch.Tensor) -> list[int]:
 
 def _ones_like(example: Any) -> Any:
     if not isinstance(example, torch.Tensor):
-        return _private.hint(example)
+        return _private_sizes.hint(example)
     shape, strides, _ = layout_of(example)
     span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
     return torch.ones(span, dtype=example.dtype, device=example.device).as_strided(shape, strides)

@@ -15,7 +15,7 @@ import torch
 from torch import fx
 
 from cutline import _core
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_sizes, fx_nodes
 
 from .layouts import memory_order_of
 from .writes import Writes
@@ -136,10 +136,14 @@ def _in_pairs(factors: list[_Factor], result: str, sizes: dict[str, int]) -> tor
     """One op for each step of Cutline's order, so that backward can reuse what forward made."""
     number = {letter: i for i, letter in enumerate(sizes)}
     stored = [
-        [number[letter] for letter, step in zip(term, tensor.stride(), strict=True) if _private.hint(step)]
+        [
+            number[letter]
+            for letter, step in zip(term, tensor.stride(), strict=True)
+            if _private_sizes.hint(step)
+        ]
         for term, tensor in factors
     ]
-    hints = [_private.hint(size) for size in sizes.values()]
+    hints = [_private_sizes.hint(size) for size in sizes.values()]
     waiting = dict(enumerate(factors))
     order = _core.order_contraction(stored, [number[letter] for letter in result], hints)
     for made, (left, right) in enumerate(order, len(factors)):

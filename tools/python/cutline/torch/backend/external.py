@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_sizes, fx_nodes
 from cutline.torch.fx_graph import DTYPES, JointGraph
 
 from .channels_last import has_channels_last
@@ -102,7 +102,9 @@ class ExternalCall:
     def at(self, symbols: Mapping[str, int]) -> Self:
         sized = copy.copy(self)
         if self._has_sizes:
-            sized.arguments = fx.node.map_aggregate(self.arguments, lambda one: _private.hint(one, symbols))
+            sized.arguments = fx.node.map_aggregate(
+                self.arguments, lambda one: _private_sizes.hint(one, symbols)
+            )
         sized.strides = [wanted(symbols) for wanted in self._wants]
         sized.result_bytes = sum(bytes_of(one, symbols) for one in self._results)
         return sized

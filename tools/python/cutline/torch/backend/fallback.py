@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_autograd, _private_sizes, fx_nodes
 
 from . import derivatives, tangents
 
@@ -30,7 +30,7 @@ def forward_of(module: fx.GraphModule, may_lack_tangents: bool = False) -> Calla
 
     def run(args: list[Any]) -> Any:
         if may_lack_tangents:
-            _private.keep_absent_tangents()
+            _private_autograd.keep_absent_tangents()
         return whole(args)
 
     return _private.boxed(run)
@@ -79,7 +79,7 @@ class _PartialBackward(fx.Interpreter):
         value = fx_nodes.value_of(node)
         if isinstance(value, torch.Tensor):
             return tangents.zeros_for(node, self._symbols)
-        return _private.hint(value, self._symbols)
+        return _private_sizes.hint(value, self._symbols)
 
 
 def _symbols_in(placeholders: Sequence[fx.Node], args: Sequence[Any]) -> Iterator[tuple[str, int]]:
@@ -89,5 +89,5 @@ def _symbols_in(placeholders: Sequence[fx.Node], args: Sequence[Any]) -> Iterato
         for symbol, number in (
             zip(traced.shape, given.shape, strict=False) if is_tensor else [(traced, given)]
         ):
-            if name := _private.symbol_name(symbol):
+            if name := _private_sizes.symbol_name(symbol):
                 yield name, number

@@ -14,7 +14,7 @@ import types
 import weakref
 from collections.abc import Iterator
 
-from cutline.torch import _private, _private_memory
+from cutline.torch import _private_autograd, _private_memory
 
 # By the code's identity, since comparing code is slow.
 _verdicts: dict[int, bool] = {}
@@ -34,7 +34,7 @@ def is_graph_asked_for() -> bool:
         verdict = _verdicts.get(id(frame.f_code))
         if verdict or (verdict is None and _judge(frame)):
             # A checkpoint runs forward twice, from different callers, and both runs must draw alike.
-            return not _private.is_in_backward() and not _private_memory.has_saved_tensor_hooks()
+            return not _private_autograd.is_in_backward() and not _private_memory.has_saved_tensor_hooks()
         frame = frame.f_back
     return False
 

@@ -13,7 +13,7 @@ from sympy.core.function import AppliedUndef
 from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 from torch import Tensor
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_sizes
 
 Formula = Any
 Index = Sequence[Formula]
@@ -59,7 +59,7 @@ def never_falls(formula: Formula, place: Formula) -> bool:
 
 
 def sizes_of(tensor: Tensor) -> list[Formula]:
-    return [*map(_private.formula_of, tensor.shape)]
+    return [*map(_private_sizes.formula_of, tensor.shape)]
 
 
 class Formulas(_private.TorchDispatchMode):
@@ -81,7 +81,7 @@ class Formulas(_private.TorchDispatchMode):
     def at(self, value: Any, index: Index) -> Formula:
         """The index may have more dimensions than the value, as in broadcasting."""
         if not isinstance(value, Tensor):
-            return _private.formula_of(value)
+            return _private_sizes.formula_of(value)
         sizes = sizes_of(value)
         own = index[len(index) - len(sizes) :]
         index = [sympy.Integer(0) if size == 1 else one for size, one in zip(sizes, own, strict=True)]
@@ -167,7 +167,7 @@ class Formulas(_private.TorchDispatchMode):
         places = [index_symbol("place") for _ in indices.shape]
         counts = {0: 1, **dict(zip(places, sizes_of(indices), strict=True))}
         count = counts.get(self.at(indices, places))
-        return count is not None and bool((_private.formula_of(size) - count).is_nonnegative)
+        return count is not None and bool((_private_sizes.formula_of(size) - count).is_nonnegative)
 
     def _of_cumsum(self, given: Mapping[str, Any], index: Index, result: Tensor) -> Formula | None:
         if not index:
@@ -185,7 +185,7 @@ class Formulas(_private.TorchDispatchMode):
         parts, dim, place = given["tensors"], given["dim"], index_symbol("place")
         if any(part.dtype != result.dtype or part.dim() != result.dim() for part in parts):
             return None
-        sizes = [_private.formula_of(part.shape[dim]) for part in parts]
+        sizes = [_private_sizes.formula_of(part.shape[dim]) for part in parts]
         whole = self.at(parts[-1], _with(index, dim, place - sum(sizes[:-1])))
         for number, part in enumerate(parts[:-1]):
             within = 0 if sizes[number] == 1 else place
@@ -214,7 +214,7 @@ def _with(index: Index, dim: int, place: Formula) -> list[Formula]:
 def _constant(number: Any, dtype: torch.dtype) -> Formula | None:
     """Only what its type holds exactly."""
     if dtype == torch.int64 and _dtype_of(number) == torch.int64:
-        return _private.formula_of(number)
+        return _private_sizes.formula_of(number)
     if not isinstance(number, int | float):
         return None
     if dtype == torch.bool:
@@ -237,11 +237,11 @@ def _viewed_index(call: _Call, index: Index) -> Index | None:
     if name in ("alias", "detach", "clone", "expand"):
         return index
     if name == "slice":
-        start = _private.formula_of(given["start"] or 0)
+        start = _private_sizes.formula_of(given["start"] or 0)
         dim = given["dim"]
         # PyTorch clamps a start that lies outside.
         if start.is_nonnegative:
-            return _with(index, dim, start + index[dim] * _private.formula_of(given["step"]))
+            return _with(index, dim, start + index[dim] * _private_sizes.formula_of(given["step"]))
     if name == "permute":
         return [index[[dim % len(index) for dim in given["dims"]].index(own)] for own in range(len(index))]
     if name in ("t", "transpose") and len(index) > 1:

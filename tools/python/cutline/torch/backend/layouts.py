@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from cutline import _core
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_sizes, fx_nodes
 
 _PATTERN = "cutline_pattern"
 
@@ -53,7 +53,7 @@ def pattern_of(example: torch.Tensor) -> Pattern:
     """For a value of a joint graph, which nothing changes in place."""
     if _PATTERN not in vars(example):
         numbers = (*example.shape, *example.stride(), example.storage_offset())
-        key = tuple(one if type(one) is int else _private.formula_of(one) for one in numbers)
+        key = tuple(one if type(one) is int else _private_sizes.formula_of(one) for one in numbers)
         vars(example)[_PATTERN] = _patterns.get(key) or _patterns.setdefault(key, Pattern(example, key))
     return vars(example)[_PATTERN]  # type: ignore[no-any-return]
 
@@ -61,9 +61,9 @@ def pattern_of(example: torch.Tensor) -> Pattern:
 def _evaluated(parts: tuple[Any, Any, Any], symbols: Mapping[str, int] | None) -> Layout:
     shape, strides, offset = parts
     return Layout(
-        [_private.hint(size, symbols) for size in shape],
-        [_private.hint(stride, symbols) for stride in strides],
-        _private.hint(offset, symbols),
+        [_private_sizes.hint(size, symbols) for size in shape],
+        [_private_sizes.hint(stride, symbols) for stride in strides],
+        _private_sizes.hint(offset, symbols),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_joint, _private_sizes, fx_nodes
 
 from .aliasing import updated_inputs
 from .layouts import base_of, is_dense, layout_of, overlaps_itself
@@ -49,11 +49,11 @@ def _accelerators(module: fx.GraphModule) -> set[torch.device]:
 def _obstacle_at(node: fx.Node) -> str | None:
     if fx_nodes.replaces_storage(node):
         return "replaces an input's storage"
-    if _private.mutates(node.target) and _private.was_traced_in_backward(node):
+    if _private.mutates(node.target) and _private_joint.was_traced_in_backward(node):
         return "overwrites an input in backward"
     tensors = _tensors_of(node)
     for tensor in tensors:
-        if _private.depends_on_data(tensor):
+        if _private_sizes.depends_on_data(tensor):
             return "has a size that depends on data"
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             return "is not an ordinary strided tensor"
@@ -84,12 +84,12 @@ def _depends_on_storage(node: fx.Node) -> bool:
     if source.op != "placeholder":
         return False
     memory = fx_nodes.value_of(source)
-    if _private.hint(memory.storage_offset()) or not is_dense(memory):
+    if _private_sizes.hint(memory.storage_offset()) or not is_dense(memory):
         return True
-    if _private.is_shared_base(source):
+    if _private_joint.is_shared_base(source):
         return False
     if _private.argument_named(node, "storage_offset") is not None:
         return True
     shape, strides, offset = layout_of(fx_nodes.value_of(node))
     last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    return bool(last >= _private.hint(memory.numel()))
+    return bool(last >= _private_sizes.hint(memory.numel()))

@@ -10,7 +10,7 @@ import sympy
 import torch
 from torch import fx
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_sizes
 
 from .formulas import Formula, Formulas, index_symbol, never_falls, where_zero
 from .writes import Writes
@@ -77,7 +77,7 @@ class MaskProver:
                 isinstance(one, torch.SymInt | int) or (self._writes.spare(one) and not one.requires_grad)
                 for one in examples
             )
-            and not any(map(_private.depends_on_data, examples))
+            and not any(map(_private_sizes.depends_on_data, examples))
         )
 
 

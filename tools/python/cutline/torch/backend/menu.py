@@ -12,7 +12,7 @@ from torch import fx
 
 from cutline import _core
 from cutline.plan import Plan
-from cutline.torch import _private, fx_nodes, marks, progress
+from cutline.torch import _private_joint, fx_nodes, marks, progress
 from cutline.torch.job import names
 from cutline.torch.job.holes import Event
 from cutline.torch.job.ledger import ledger_of
@@ -103,7 +103,7 @@ class Menu:
             for position, node in enumerate(fx_nodes.forward_inputs(self._shared.source.module))
             if (name := joint.names.get(node, "")) in joint.document["gradients"]
             and name not in joint.document.get("updates", ())
-            and _private.position_of_argument(node) is not None
+            and _private_joint.position_of_argument(node) is not None
             and not Boundary(fx_nodes.value_of(node), device).is_needed
         }
 
@@ -148,8 +148,8 @@ class Menu:
     def largest_tensors(self, needs: Needs) -> list[tuple[int, str]]:
         source, item = self._shared.source, needs.source
         outputs = {}
-        for node, description in _private.joint_outputs(source.module.graph)[: source.num_fwd_outputs]:
-            position = _private.position_of_result(description)
+        for node, description in _private_joint.joint_outputs(source.module.graph)[: source.num_fwd_outputs]:
+            position = _private_joint.position_of_result(description)
             if isinstance(node, fx.Node) and position is not None and position < len(source.result_names):
                 outputs[storage_of(node)] = source.result_names[position]
         return names.largest_tensors(self._plan_of(item), item.traced.outline.joint, outputs)

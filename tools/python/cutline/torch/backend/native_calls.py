@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from cutline import _core
-from cutline.torch import _private, _private_dispatcher, fx_nodes
+from cutline.torch import _private, _private_dispatcher, _private_sizes, fx_nodes
 
 from . import workspaces
 from .external import ExternalCall, Operand
@@ -56,7 +56,7 @@ def describer(call: ExternalCall) -> Describe | None:
 
     def describe(sized: ExternalCall, symbols: Mapping[str, int], size: int) -> _core.NativeCall:
         arguments = [
-            known or _argument(call, one, _private.hint(given[one.name], symbols))
+            known or _argument(call, one, _private_sizes.hint(given[one.name], symbols))
             for known, one in zip(fixed, parameters, strict=True)
         ]
         strides = [one or [] for one in sized.strides]

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from cutline import _core
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_sizes, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 from cutline.torch.size_formulas import formulas_in
 
@@ -89,7 +89,7 @@ class Outline:
         if isinstance(trace, _core.SizedTrace):
             flops = by_name(
                 self._with_flops,
-                lambda node: fx_nodes.flops_of(node, lambda one: _private.hint(one, symbols)),
+                lambda node: fx_nodes.flops_of(node, lambda one: _private_sizes.hint(one, symbols)),
             )
             trace = trace.at(self.joint.formulas.at(symbols), flops)
         own = by_name(self._with_workspace, lambda node: workspaces.library_workspace(node, symbols))
@@ -161,7 +161,7 @@ def _alike(joint: JointGraph, names: Iterable[str]) -> list[list[str]]:
 
     def describe(value: object) -> Hashable:
         if isinstance(value, torch.Tensor):
-            return value.dtype, str(value.device), *map(_private.formula_of, value.shape)
+            return value.dtype, str(value.device), *map(_private_sizes.formula_of, value.shape)
         return str(value)
 
     groups = defaultdict(list)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_joint, fx_nodes
 
 _READS_NO_ELEMENT = re.compile(r"sym_|new_|\w+_like$")
 
@@ -27,7 +27,7 @@ def saved_by_eager(module: fx.GraphModule) -> set[fx.Node]:
     read = {
         storage_of(operand)
         for node in module.graph.nodes
-        if (_private.was_traced_in_backward(node) or _is_checkpointed(node)) and _reads_elements(node)
+        if (_private_joint.was_traced_in_backward(node) or _is_checkpointed(node)) and _reads_elements(node)
         for operand in node.all_input_nodes
     }
     return {node for node in read if not _is_checkpointed(node)}
@@ -56,7 +56,7 @@ def volatile_inputs(
         if isinstance(fx_nodes.value_of(node), torch.Tensor)
         and node not in saved
         and not coefficients.issuperset(node.users)
-        and (node in cloned or _private.position_of_argument(node) not in lasting)
+        and (node in cloned or _private_joint.position_of_argument(node) not in lasting)
     ]
 
 
@@ -66,9 +66,13 @@ def _coefficients(module: fx.GraphModule, saved: Collection[fx.Node]) -> set[fx.
     It is no snapshot of any one of them, and keeping it would cost memory where they cost none.
     """
     trained = [
-        _private.differentiated_input(one) for node, one in _private.joint_outputs(module.graph) if node
+        _private_joint.differentiated_input(one)
+        for node, one in _private_joint.joint_outputs(module.graph)
+        if node
     ]
-    fixed = {node for node in fx_nodes.forward_inputs(module) if _private.description_of(node) not in trained}
+    fixed = {
+        node for node in fx_nodes.forward_inputs(module) if _private_joint.description_of(node) not in trained
+    }
     mixtures = []
     for node in module.graph.nodes:
         is_pointwise = _private.is_operator(node.target) and torch.Tag.pointwise in node.target.tags
@@ -85,7 +89,7 @@ def _coefficients(module: fx.GraphModule, saved: Collection[fx.Node]) -> set[fx.
 
 
 def _is_checkpointed(node: fx.Node) -> bool:
-    return node.op == "call_function" and _private.checkpoint_policy(node).endswith("RECOMPUTE")
+    return node.op == "call_function" and _private_joint.checkpoint_policy(node).endswith("RECOMPUTE")
 
 
 def _reads_elements(node: fx.Node) -> bool:

@@ -14,7 +14,7 @@ import torch
 from torch import fx
 from torch.fx.passes.split_module import split_module
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_autograd, _private_sizes, fx_nodes
 
 # Between two such calls, fewer than these are not worth a graph.
 _FEWEST_CALLS = 8
@@ -27,7 +27,7 @@ def split_by_data_dependence(module: fx.GraphModule) -> fx.GraphModule | None:
     if any(map(_private.is_transformed, tensors)):
         return None
     untraceable = _with_untraceable_backward(calls)
-    if not untraceable and not any(map(_private.depends_on_data, tensors)):
+    if not untraceable and not any(map(_private_sizes.depends_on_data, tensors)):
         return None
     eager = _eager_among(calls, lambda node: node in untraceable or _depends_on_data(node))
     stretches = [(is_eager, [*nodes]) for is_eager, nodes in itertools.groupby(calls, eager.__contains__)]
@@ -89,7 +89,9 @@ def _values_of(node: fx.Node) -> list[Any]:
 
 def _depends_on_data(node: fx.Node) -> bool:
     return any(
-        _private.depends_on_data(one) for each in (node, *node.all_input_nodes) for one in _values_of(each)
+        _private_sizes.depends_on_data(one)
+        for each in (node, *node.all_input_nodes)
+        for one in _values_of(each)
     )
 
 
@@ -142,4 +144,4 @@ def _eager_among(calls: list[fx.Node], is_eager: Callable[[fx.Node], bool]) -> s
 def _tensors_made(nodes: list[fx.Node]) -> int:
     """Views apart."""
     values = [one for node in nodes for one in _values_of(node) if isinstance(one, torch.Tensor)]
-    return sum(_private.base_of_view(one) is None for one in values)
+    return sum(_private_autograd.base_of_view(one) is None for one in values)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from cutline.torch import _private
+from cutline.torch import _private_autograd
 
 from . import foresight
 from .derivatives import refusal_to_differentiate
@@ -30,7 +30,7 @@ def twice_differentiable(
     counted = gatherer([i for i, one in tensors.items() if not one.is_inference()])
 
     def run(*args: Any) -> Any:
-        call, first_node = _Call(original, args, passing, counted), _private.next_node_number()
+        call, first_node = _Call(original, args, passing, counted), _private_autograd.next_node_number()
         if call.random_states:
             with foresight.drawing_as_eager():
                 results = step(*args)
@@ -63,7 +63,7 @@ class _Call:
             kept = [_stand_in(one, position in copied) for position, one in enumerate(args)]
             self._kept, args = kept, [witness for _, witness in kept]
             self.random_states += [original.random_state()] if original.draws else []
-        self._writes, self._args = sum(map(_private.version_of, counted(args))), [*args]
+        self._writes, self._args = sum(map(_private_autograd.version_of, counted(args))), [*args]
         for position in passing:
             self._args[position] = weakref.ref(args[position])
 
@@ -78,15 +78,15 @@ class _Call:
         for position, result in enumerate(results):
             if not isinstance(result, torch.Tensor) or not result.requires_grad:
                 continue
-            base = _private.base_of_view(result)
-            if made := _private.function_behind(result, first_node):
+            base = _private_autograd.base_of_view(result)
+            if made := _private_autograd.function_behind(result, first_node):
                 node, self._outputs[made[1]] = made[0], Output(position)
             elif (
                 base is not None
                 and base.dtype == result.dtype
                 and type(base) is torch.Tensor
                 and not base.is_nested
-                and (made := _private.function_behind(base, first_node))
+                and (made := _private_autograd.function_behind(base, first_node))
             ):
                 node, known = made[0], self._outputs.get(made[1]) or Output(None, _layout_of(base))
                 self._outputs[made[1]] = known._replace(views=[*known.views, (position, _layout_of(result))])
@@ -97,12 +97,12 @@ class _Call:
         """A hook that is shown every gradient costs more, so only a backward that builds a graph gets one."""
         if torch.is_grad_enabled() and not self._is_hooked:
             self._is_hooked = True
-            _private.running_node().register_hook(self._after_backward)
+            _private_autograd.running_node().register_hook(self._after_backward)
         elif not self._is_hooked:
             self._let_go()
 
     def _let_go(self) -> None:
-        if not _private.backward_keeps_graph():
+        if not _private_autograd.backward_keeps_graph():
             self._kept, self._edges, self._args = (), [], []
 
     def _after_backward(self, gradients: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, ...] | None:
@@ -120,7 +120,7 @@ class _Call:
         places: dict[Any, int] = {}
         totals: dict[Any, torch.Tensor] = {}
         for place, (edge, one) in enumerate(
-            zip(_private.running_node().next_functions, gradients, strict=True)
+            zip(_private_autograd.running_node().next_functions, gradients, strict=True)
         ):
             if one is not None:
                 places.setdefault(edge, place)
@@ -141,7 +141,7 @@ class _Call:
             return "it holds a custom autograd function"
         if any(one is None and held is not None for one, held in zip(args, self._args, strict=True)):
             return f"one of its inputs is gone. {_ADVICE}"
-        if sum(map(_private.version_of, self._counted(args))) != self._writes:
+        if sum(map(_private_autograd.version_of, self._counted(args))) != self._writes:
             return "one of its inputs has been changed in place" + (
                 "" if self.is_foreseen else f". {_ADVICE}"
             )
@@ -169,7 +169,7 @@ def _stand_in(value: Any, copies: bool) -> tuple[Any, Any]:
     with torch.enable_grad():
         if copies or type(value) is not torch.Tensor or value.layout != torch.strided:
             return (copy := value.clone()), copy
-        return _private.alias_with_history(value), value.detach()
+        return _private_autograd.alias_with_history(value), value.detach()
 
 
 def _layout_of(tensor: torch.Tensor) -> Layout:

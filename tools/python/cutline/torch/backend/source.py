@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private_joint, fx_nodes
 
 from . import tangents
 from .limits import device_of
@@ -46,7 +46,7 @@ class Source:
 
     @functools.cached_property
     def results(self) -> list[Any]:
-        return [node for node, _ in _private.joint_outputs(self.module.graph)]
+        return [node for node, _ in _private_joint.joint_outputs(self.module.graph)]
 
     @functools.cached_property
     def tangents_behind(self) -> dict[fx.Node, int]:

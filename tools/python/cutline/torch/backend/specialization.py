@@ -17,7 +17,7 @@ from torch import fx
 from cutline import _core
 from cutline.errors import UserError
 from cutline.plan import Plan
-from cutline.torch import _private
+from cutline.torch import _private, _private_joint
 from cutline.torch.fx_graph import DTYPES
 from cutline.torch.job.holes import Event
 from cutline.torch.job.keeper import MakeRoom
@@ -290,7 +290,7 @@ class Specialization:
         names = self._joint.names
         nodes = [node for node, i in self._source.tangent_places.items() if absent >> i & 1]
         # An effect's token is None too.
-        return [names[node] for node in nodes if node in names and not _private.is_token(node)]
+        return [names[node] for node in nodes if node in names and not _private_joint.is_token(node)]
 
     def _backward_without(self, absent: int) -> _Backward:
         with self._compiling:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from cutline.torch import _private, _private_memory
+from cutline.torch import _private_autograd, _private_memory
 from cutline.torch.job.fixed import choose_once
 from cutline.torch.job.ledger import ledger_of
 from cutline.torch.job.timeline import Needs
@@ -144,7 +144,7 @@ class CompiledStep:
 
     def forward(self, args: list[Any]) -> list[Any]:
         if self._may_lack_tangents:
-            _private.keep_absent_tangents()
+            _private_autograd.keep_absent_tangents()
         record, inputs = _ForwardRecord(), [*args]
         outputs, saved, record.call = self.run_forward(args)
         link = derivatives.link_to(inputs, saved)
@@ -159,10 +159,10 @@ class CompiledStep:
         saved, given = args[1 : 1 + count], args[1 + self.saved_count :]
         args.clear()
         saved += record.overflow
-        retain = _private.backward_keeps_graph()
+        retain = _private_autograd.backward_keeps_graph()
         if not retain:
             record.overflow = []
-        builds_graph = bool(record.call.weights) and _private.is_in_double_backward()
+        builds_graph = bool(record.call.weights) and _private_autograd.is_in_double_backward()
         return self.run_backward(saved, given, record.call, retain, builds_graph)
 
     def _is_captured(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_joint, _private_sizes, fx_nodes
 
 from .step import CompiledStep
 
@@ -23,8 +23,8 @@ _PASS = "cutline_pass"
 def make(
     joint: fx.GraphModule, num_fwd_outputs: int, step: CompiledStep
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
-    results = [node for node, _ in _private.joint_outputs(joint.graph)]
-    record = {"val": _private.unknown_size()}
+    results = [node for node, _ in _private_joint.joint_outputs(joint.graph)]
+    record = {"val": _private_sizes.unknown_size()}
 
     forward, call = _stub(
         lambda args: step.forward(args), [node.meta for node in fx_nodes.forward_inputs(joint)]
@@ -43,7 +43,7 @@ def make(
     saved[-1].meta = record
     forward.output((*outputs, *saved))
 
-    tangents = [node.meta for node in joint.graph.nodes if _private.is_backward_input(node)]
+    tangents = [node.meta for node in joint.graph.nodes if _private_joint.is_backward_input(node)]
     backward, call = _stub(lambda args: step.backward(args), [record, *tangents])
     backward.output(tuple(_select(call, results[num_fwd_outputs:])))
     return fx.GraphModule({}, forward), fx.GraphModule({}, backward)

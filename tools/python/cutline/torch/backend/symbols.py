@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private, _private_sizes, fx_nodes
 
 _Reader = Callable[[Sequence[Any]], Any]
 
@@ -19,9 +19,9 @@ class Symbols:
         self._readers: dict[str, _Reader] = {}
         self.hints: dict[str, Any] = {}
         for value, reader in _sources(module):
-            name = _private.symbol_name(value)
+            name = _private_sizes.symbol_name(value)
             if name in wanted and name not in self._readers:
-                self._readers[name], self.hints[name] = reader, _private.hint(value)
+                self._readers[name], self.hints[name] = reader, _private_sizes.hint(value)
         self.is_complete = len(self._readers) == len(wanted)
 
     def read(self, args: Sequence[Any]) -> tuple[Any, ...]:
@@ -34,7 +34,7 @@ def _symbols_of(node: fx.Node) -> Iterator[str]:
         for value in (*leaf.shape, *leaf.stride()) if isinstance(leaf, torch.Tensor) else (leaf,):
             # A float from `item` is computed as the graph runs.
             if node.op == "placeholder" or isinstance(value, torch.SymInt):
-                yield from _private.backed_symbols(value)
+                yield from _private_sizes.backed_symbols(value)
 
 
 def _sources(module: fx.GraphModule) -> Iterator[tuple[object, _Reader]]:

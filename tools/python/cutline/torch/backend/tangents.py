@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private_joint, _private_sizes, fx_nodes
 
 # How many of its first arguments a sum takes as they are.
 _TERMS = {"add": 2, "sub": 2, "rsub": 2, "lerp": 2, "addcmul": 1, "addcdiv": 1, "addmm": 1}
@@ -19,18 +19,22 @@ _ZEROS = ("zeros", "zeros_like", "new_zeros", "_efficientzerotensor")
 
 
 def tangent_nodes(module: fx.GraphModule) -> list[fx.Node]:
-    return [node for node in module.graph.find_nodes(op="placeholder") if _private.is_backward_input(node)]
+    return [
+        node for node in module.graph.find_nodes(op="placeholder") if _private_joint.is_backward_input(node)
+    ]
 
 
 def may_be_absent(module: fx.GraphModule) -> bool:
     """AOTAutograd cannot take a tensor subclass's tangent apart unless it is there."""
-    tangents = [node for node in tangent_nodes(module) if not _private.is_token(node)]
-    return len(tangents) > 1 and not any(map(_private.is_part_of_subclass, tangents))
+    tangents = [node for node in tangent_nodes(module) if not _private_joint.is_token(node)]
+    return len(tangents) > 1 and not any(map(_private_joint.is_part_of_subclass, tangents))
 
 
 def sources_of(module: fx.GraphModule) -> dict[fx.Node, int]:
     """For each node, the tangents that it depends on, with one bit for each."""
-    sources = {node: 1 << i for i, node in enumerate(tangent_nodes(module)) if not _private.is_token(node)}
+    sources = {
+        node: 1 << i for i, node in enumerate(tangent_nodes(module)) if not _private_joint.is_token(node)
+    }
     for node in module.graph.nodes:
         if _CONSTANT_SOURCES in node.meta:
             sources[node] = node.meta[_CONSTANT_SOURCES]
@@ -42,13 +46,13 @@ def sources_of(module: fx.GraphModule) -> dict[fx.Node, int]:
 
 def trace_constant_gradients(joint: fx.GraphModule) -> None:
     """The gradient of `x ** 0` reads no tangent, yet it is there only if an output that `x` feeds has one."""
-    sources, results = sources_of(joint), _private.joint_outputs(joint.graph)
-    inputs = {_private.description_of(node): node for node in fx_nodes.forward_inputs(joint)}
+    sources, results = sources_of(joint), _private_joint.joint_outputs(joint.graph)
+    inputs = {_private_joint.description_of(node): node for node in fx_nodes.forward_inputs(joint)}
     outputs = {description: node for node, description in results}
-    described = map(_private.description_of, tangent_nodes(joint))
-    ends = [outputs.get(_private.output_of_tangent(one)) for one in described]
+    described = map(_private_joint.description_of, tangent_nodes(joint))
+    ends = [outputs.get(_private_joint.output_of_tangent(one)) for one in described]
     for gradient, description in results:
-        owner = _private.differentiated_input(description)
+        owner = _private_joint.differentiated_input(description)
         if isinstance(gradient, fx.Node) and gradient not in sources and owner and owner in inputs:
             fed = fx_nodes.closure([inputs[owner]], lambda one: one.users)
             bits = sum(1 << i for i, end in enumerate(ends) if end is None or end in fed)
@@ -80,7 +84,7 @@ def needing_zeros(offsets: Collection[int], absent: int) -> int:
 
 def zeros_for(node: fx.Node, symbols: Mapping[str, int]) -> torch.Tensor:
     value = fx_nodes.value_of(node)
-    shape = [_private.hint(size, symbols) for size in value.shape]
+    shape = [_private_sizes.hint(size, symbols) for size in value.shape]
     return torch.zeros(shape, dtype=value.dtype, device=value.device)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from cutline import _core
-from cutline.torch import _private, fx_nodes
+from cutline.torch import _private_sizes, fx_nodes
 from cutline.torch.fx_graph import DTYPES
 
 from .deferral import Recipe
@@ -123,7 +123,7 @@ class Wiring:
         return (lambda tensors: boundary(tensors[place])) if boundary.is_needed else place
 
     def _constant(self, result: Any) -> Picker:
-        value = _private.hint(
+        value = _private_sizes.hint(
             fx_nodes.value_of(result) if isinstance(result, fx.Node) else result, self.symbols
         )
         return lambda _: value

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from cutline.plan import Plan
-from cutline.torch import _private, _private_memory, fx_nodes
+from cutline.torch import _private, _private_memory, _private_sizes, fx_nodes
 from cutline.torch.fx_graph import JointGraph
 
 from .external import example_of, needs_copy, strides_wanted
@@ -82,9 +82,9 @@ def _convolution(node: fx.Node, symbols: Mapping[str, int]) -> int:
     def argument(name: str) -> Any:
         given = fx.map_arg(_private.argument_named(node, name), fx_nodes.value_of)
         return (
-            [_private.hint(one, symbols) for one in given]
+            [_private_sizes.hint(one, symbols) for one in given]
             if isinstance(given, list)
-            else _private.hint(given, symbols)
+            else _private_sizes.hint(given, symbols)
         )
 
     is_backward = fx_nodes.op_name(node) == "convolution_backward"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import fx
 
-from cutline.torch import _private
+from cutline.torch import _private, _private_joint
 
 
 class Writes:
@@ -14,14 +14,16 @@ class Writes:
     def __init__(self, module: fx.GraphModule) -> None:
         graphs = [one.graph for one in module.modules() if isinstance(one, fx.GraphModule)]
         nodes = [node for graph in graphs for node in graph.nodes]
-        operands = {one for node in nodes if _private.launches_triton(node) for one in node.all_input_nodes}
+        operands = {
+            one for node in nodes if _private_joint.launches_triton(node) for one in node.all_input_nodes
+        }
         self._storages = {
-            _private.storage_id(example)
+            _private_joint.storage_id(example)
             for node in nodes
             if _private.is_plain_example(example := _private.example_of(node))
-            and (node in operands or _private.may_be_written(example))
+            and (node in operands or _private_joint.may_be_written(example))
         }
 
     def spare(self, example: torch.Tensor) -> bool:
         """Whether it is an ordinary tensor that nothing writes."""
-        return _private.is_plain_example(example) and _private.storage_id(example) not in self._storages
+        return _private.is_plain_example(example) and _private_joint.storage_id(example) not in self._storages
