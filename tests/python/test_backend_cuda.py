@@ -40,6 +40,24 @@ except torch.OutOfMemoryError:
     print(torch.cuda.mem_get_info()[0] == free, torch.ones(2, device="cuda").tolist())
 """
 
+# On one core, autograd's thread runs only when ours rests, and so is the last to hold the backward's context.
+LAST_LINE_IS_BACKWARD = """
+import contextvars, os, time, torch
+class SlowToRelease:
+    def __del__(self):
+        time.sleep(2)
+        print("released")
+def yield_to_others(gradient):
+    os.nice(19)
+def backward(loss):
+    contextvars.ContextVar("held").set(SlowToRelease())
+    loss.backward()
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+x = torch.empty(8, device="cuda", requires_grad=True)
+x.register_hook(yield_to_others)
+contextvars.Context().run(backward, torch.compile(lambda x: x.sin().sum(), backend="cutline")(x))
+"""
+
 
 def test_on_the_simulator():
     assert " passed" in output_of("-m", "pytest", "-p", "no:cacheprovider", HERE / "on_simulator.py")
@@ -57,6 +75,10 @@ def test_a_full_sized_step_never_waits(mode):
     counts = json.loads(output_of("-c", JOB, mode, dry=True))
     assert "waits" not in counts
     assert counts["matmuls" if mode == "default" else "graph_launches"] > 0
+
+
+def test_a_program_may_end_with_backward():
+    assert output_of("-c", LAST_LINE_IS_BACKWARD, dry=True) == "released\n"
 
 
 @pytest.mark.parametrize("dry", [False, True])

@@ -37,6 +37,19 @@ def is_in_double_backward() -> bool:
     return bool(frame and frame.f_code.co_name == "_double_backward")
 
 
+def drain_autograd_thread(device: torch.device) -> None:
+    """Returns once the device's thread holds nothing of any earlier backward, by running an empty one.
+
+    Unlike `torch.autograd.backward`, the engine's own entry hands that thread no Python object.
+    """
+    # Leaving inference mode turns on the devices' threads too.
+    with torch.inference_mode(False):
+        leaf = torch.empty(0, device=device, requires_grad=True)
+        torch.autograd.Variable._execution_engine.run_backward(
+            (leaf,), (leaf.detach(),), False, False, (), allow_unreachable=True, accumulate_grad=True
+        )
+
+
 version_of: Callable[[torch.Tensor], int] = operator.attrgetter("_version")
 base_of_view: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
 running_node: Callable[[], Any] = torch._C._current_autograd_node

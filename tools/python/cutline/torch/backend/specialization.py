@@ -23,7 +23,7 @@ from cutline.torch.job.holes import Event
 from cutline.torch.job.keeper import MakeRoom
 from cutline.torch.job.recorder import Ticket
 
-from . import derivatives, faults, tangents
+from . import derivatives, shutdown, tangents
 from .accumulation import Accumulator
 from .cuda_graphs import CudaGraphs
 from .planning import Traced
@@ -88,7 +88,7 @@ class Specialization:
         self._arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device)) if self._gpu >= 0 else ""
         self._plan = plan._plan
         if self._gpu >= 0:
-            faults.watch(self._gpu)
+            shutdown.finish_at_exit(self._gpu)
         self._take_calls(traced)
         self._host_memory = traced.leeway.host_memory if self._plan.totals.host_bytes else 0
         names = [] if tangents.needing_zeros(source.offset_sources, absent) else self._names_of(absent)
