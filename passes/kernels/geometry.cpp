@@ -4,6 +4,9 @@
 #include <bit>
 #include <numeric>
 
+#include "compiler/ir/kernel_limits.h"
+#include "passes/cost/filling.h"
+
 namespace cutline {
 namespace {
 
@@ -51,13 +54,28 @@ int useful_gpu_lanes(const kernel::Kernel& kernel) {
   return static_cast<int>(lanes);
 }
 
+// Columns of a few dozen rows are not split, so only narrower vectors can give each processor a warp.
+int lanes_that_fill(const Hardware& hardware, const Geometry& geometry) {
+  constexpr int64_t kWarp = 32;
+  int lanes = 8;
+  const Size chains = geometry.groups * geometry.columns;
+  if (geometry.skeleton != Skeleton::Columns || chains.varies() || chains.fixed * kColumnRun < kManyElements)
+    return lanes;
+  while (lanes > 1 && starves(chains.fixed / lanes / kWarp, hardware)) lanes /= 2;
+  return lanes;
+}
+
 // Where lanes do not decide the order of any sum.
-Built build_with_best_lanes(Target target, Geometry geometry, const KernelFiller& fill, int64_t unit = 1) {
+Built build_with_best_lanes(const Hardware& hardware, Geometry geometry, const KernelFiller& fill,
+                            int64_t unit = 1) {
+  const Target target = hardware.target;
   geometry.lanes = lanes_within(target == Target::Cpu ? kCpuLanes : 8, geometry.columns);
   Built built = build(target, geometry, fill, unit);
+  if (target == Target::Cpu) return built;
   // A thread that moves its lanes with several instructions spoils the warp's coalescing.
-  if (target == Target::Cpu || useful_gpu_lanes(built.bound.kernel) >= geometry.lanes) return built;
-  geometry.lanes = useful_gpu_lanes(built.bound.kernel);
+  const int lanes = std::min(useful_gpu_lanes(built.bound.kernel), lanes_that_fill(hardware, geometry));
+  if (lanes >= geometry.lanes) return built;
+  geometry.lanes = lanes;
   // Rows that narrower vectors divide are aligned already.
   geometry.skewed &= !divides(geometry.lanes, geometry.columns * unit);
   return build(target, geometry, fill, unit);
@@ -112,7 +130,7 @@ BoundKernel build_transpose(Target target, Geometry geometry, const KernelFiller
 }  // namespace
 
 BoundKernel build_map(const GraphFacts& facts, Size elements, const KernelFiller& fill) {
-  Built flat = build_with_best_lanes(facts.hardware.target, map_geometry(elements, elements), fill);
+  Built flat = build_with_best_lanes(facts.hardware, map_geometry(elements, elements), fill);
   BoundKernel best = std::move(flat.bound);
   for (const Size columns : flat.findings.column_periods) {
     if (columns == 1 || columns.value() >= elements.value() || !divides(columns, elements)) continue;
@@ -120,7 +138,7 @@ BoundKernel build_map(const GraphFacts& facts, Size elements, const KernelFiller
     Geometry aligned = geometry;
     // Skewed rows suit every length, so one that is aligned by chance needs no kernel of its own.
     aligned.skewed = facts.skews(columns.value(), divides(facts.row_lanes, columns));
-    Built candidate = build_with_best_lanes(facts.hardware.target, aligned, fill);
+    Built candidate = build_with_best_lanes(facts.hardware, aligned, fill);
     if (candidate.findings.transposed_loads > 0 &&
         std::min(geometry.rows.value(), columns.value()) >= kSmallestTransposed) {
       return build_transpose(facts.hardware.target, geometry, fill);
@@ -141,7 +159,7 @@ BoundKernel build_shaped(const GraphFacts& facts, Geometry geometry, const Kerne
                            : 1;
   if (geometry.skeleton != Skeleton::Rows) {
     geometry.skewed = geometry.row_stride > 1 && facts.skews(columns);
-    return build_with_best_lanes(target, geometry, fill, unit).bound;
+    return build_with_best_lanes(facts.hardware, geometry, fill, unit).bound;
   }
   // By the row's length alone, since the lanes decide the order of its sums. Short odd rows are not aligned.
   const int gpu_lanes = columns < kShortestAlignedRow

@@ -9,14 +9,13 @@
 #include "compiler/ir/kernel_limits.h"
 #include "compiler/ir/permutation.h"
 #include "compiler/ir/rewriter.h"
+#include "passes/cost/filling.h"
 
 namespace cutline {
 namespace {
 
 // A longer chain of views is broken by a copy, which bounds the depth of a kernel's index expressions.
 constexpr int kLongestViewChain = 64;
-// On a GPU, work on this many is split until every processor has some.
-constexpr int64_t kManyElements = 1000000;
 
 // How many rows make one partial result. Short runs keep the sum accurate and the device full, but each level
 // writes partial results that the next reads again.
@@ -37,9 +36,6 @@ op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, bo
   const bool is_skewed = columns >= kShortestAlignedRow && rows >= 8 * block;
   return {combine, block, is_skewed ? 8 / std::gcd<int64_t>(8, columns) : 1};
 }
-
-// The hardware's count is rounded, so the card may have a few more processors than it says.
-bool starves(int64_t blocks, const Hardware& hardware) { return blocks < hardware.processors * 9 / 8; }
 
 // The length of the pieces into which to cut each row where rows alone would leave the device idle.
 int64_t row_piece(int64_t rows, int64_t length, const Hardware& hardware) {

@@ -100,6 +100,15 @@ TEST_CASE("a long scan goes in runs, whole or not") {
   check_exactly(t);
 }
 
+TEST_CASE("a few rows of many columns are summed in narrower vectors") {
+  const int64_t columns = GENERATE(15632, 20001);
+  TestGraph t;
+  const ValueId x = whole_numbers(t, {DType::BF16, {20, columns}}, -3, 3);
+  t.output(t.b.reduce(Combine::Sum, x, {0}));
+  t.output(t.b.scan(Combine::Sum, x, 0));
+  check_exactly(t);
+}
+
 TEST_CASE("a run of a long product may pass f32's range") {
   TestGraph t;
   Numbers factors(400, 1);
@@ -145,8 +154,15 @@ TEST_CASE("a launch over a million elements has a block for each processor") {
   graph.updates.push_back(
       {table, b.scatter(Combine::Sum, before_update(b, table), input(DType::F32, {1 << 15, 32}),
                         {op::kIndexed, 1}, std::array{rows})});
-  for (const Shape& shape :
-       {Shape{1, 1 << 20}, {8, 1 << 17}, {100, 12000}, {300, 4096}, {1024, 1024}, {1 << 16, 16}}) {
+  for (const Shape& shape : {Shape{1, 1 << 20},
+                             {8, 1 << 17},
+                             {32, 31256},
+                             {64, 15632},
+                             {100, 12000},
+                             {300, 4096},
+                             {1024, 1024},
+                             {1 << 16, 16}}) {
+    output(b.scan(Combine::Sum, input(DType::BF16, shape), 0));
     output(b.scan(Combine::Sum, input(DType::BF16, shape), 1));
     output(b.max_sum_exp(input(DType::F32, shape), {1}).second);
     const ValueId x = input(DType::BF16, shape);
