@@ -10,12 +10,12 @@ import torch
 from cutline.torch import _private_memory
 
 
-def _is_plain_leaf(weight: Any) -> bool:
+def is_plain_leaf(weight: Any) -> bool:
     return type(weight) in (torch.nn.Parameter, torch.Tensor) and weight.is_leaf and weight.requires_grad
 
 
 def can_add_into(weight: Any) -> bool:
-    if not _is_plain_leaf(weight):
+    if not is_plain_leaf(weight):
         return False
     total = weight.grad
     return (
@@ -25,18 +25,6 @@ def can_add_into(weight: Any) -> bool:
         and not total.requires_grad
         and not _private_memory.has_gradient_hooks(weight)
     )
-
-
-def homes_for(weights: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """Memory for gradients that later passes will add to.
-
-    Allocated as backward goes, they would lie scattered, and leave those passes no room in one piece.
-    """
-    return {
-        name: torch.empty_like(weight)
-        for name, weight in weights.items()
-        if _is_plain_leaf(weight) and weight.grad is None
-    }
 
 
 class Accumulator:

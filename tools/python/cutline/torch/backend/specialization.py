@@ -53,6 +53,8 @@ class Call:
     # Those whose gradients the plan expects to be added in place.
     weights: Mapping[str, torch.Tensor] = field(default_factory=dict)
     homes: dict[str, torch.Tensor] = field(default_factory=dict)
+    # Those of the round's later graphs. One that has not come by backward is not coming.
+    unclaimed_homes: dict[int, torch.Tensor] = field(default_factory=dict)
     offloaded: _core.Offloaded | None = None
 
 

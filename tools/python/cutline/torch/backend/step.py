@@ -15,7 +15,8 @@ from cutline.torch.job.ledger import ledger_of
 from cutline.torch.job.timeline import Needs
 
 from . import derivatives, foresight, recompiles, tangents
-from .accumulation import Accumulator, can_add_into, homes_for
+from .accumulation import Accumulator, can_add_into
+from .homes import Unclaimed, homes_on
 from .menu import Family, Menu
 from .planning import Planner
 from .recent import Recent
@@ -50,7 +51,7 @@ class CompiledStep:
             Family(source, settings, ledger.device, Planner(source, cut, as_eager, lock))
             for as_eager in (False, True)
         ]
-        self._wants_homes = False
+        self._homes = homes_on(ledger.device)
         self._fixed: weakref.WeakKeyDictionary[Menu, Needs] = weakref.WeakKeyDictionary()
 
         def menu_at(values: tuple[Any, ...], draws_as_eager: bool) -> tuple[Menu, bool]:
@@ -102,22 +103,25 @@ class CompiledStep:
             return menu.prepare(menu.fastest).forward(args)
         if not self._largest or menu.fastest.peak >= self._largest.fastest.peak:
             self._largest = menu
-        weights, homes = self._gradients_in_place({name: args[place] for name, place in menu.weights.items()})
+        weights, homes, unclaimed = self._gradients_in_place(menu, args)
         with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
             outputs, saved, call = menu.prepare(ticket.needs).forward(args, make_room)
         call.ticket, menu.uncounted_calls = ticket, ticket.calls_to_spare
         if ticket.is_tight:
-            call.weights, call.homes = weights, homes
-            self._wants_homes |= len(weights) > len(homes) and self._ledger.device.type == "cuda"
+            call.weights, call.homes, call.unclaimed_homes = weights, homes, unclaimed
+            if not homes and self._ledger.device.type == "cuda":
+                self._homes.note_added_to(weights.values(), ticket.round)
         return outputs, saved, call
 
-    def _gradients_in_place(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-        """The weights whose gradients have a place already, and the places that are new."""
-        homes = {}
-        if self._wants_homes and not any(map(can_add_into, inputs.values())):
-            # Until a pass is seen to add to them again.
-            homes, self._wants_homes = homes_for(inputs), False
-        return {name: one for name, one in inputs.items() if name in homes or can_add_into(one)}, homes
+    def _gradients_in_place(
+        self, menu: Menu, args: list[Any]
+    ) -> tuple[dict[str, Any], dict[str, torch.Tensor], Unclaimed]:
+        """The weights whose gradients have a place already, the new places, and those of later graphs."""
+        inputs = {name: args[place] for name, place in menu.weights.items()}
+        if weights := {name: one for name, one in inputs.items() if can_add_into(one)}:
+            return weights, {}, Unclaimed()
+        homes, unclaimed = self._homes.claim(inputs)
+        return {name: inputs[name] for name in homes}, homes, unclaimed
 
     def run_backward(
         self,
@@ -133,6 +137,7 @@ class CompiledStep:
         if not call.ticket:
             return call.code.backward(saved, given, call, retain)
         self._families[0].absent = self._families[1].absent = tangents.absent_among(given)
+        call.unclaimed_homes.clear()
         homes, call.homes = call.homes, {}
         accumulator = Accumulator(call.weights, homes, retain or builds_graph or derivatives.has_batch(given))
         unplanned = (
