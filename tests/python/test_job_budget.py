@@ -152,6 +152,56 @@ for rows in 1 << 17, 1 << 12:
         print("refused")
 """
 
+GROWING_ROOM = """
+import torch
+from cutline.torch.job.meters import CardMeter
+meter = CardMeter(0)
+meter.set_aside(4 << 30, 5 << 30)
+pin = torch.empty(64 << 20, dtype=torch.uint8, device="cuda")
+meter.set_aside(5 << 30, 5 << 30)
+print(sorted(size >> 20 for size in meter.holes()))
+"""
+
+ACCUMULATING_BLOCKS = """
+import torch
+from torch import nn
+blocks = [nn.Linear(4096, 4096, bias=False, device="cuda") for _ in range(4)]
+for block in blocks:
+    block.compile(backend="cutline", options={"memory": "min"})
+def forward(count):
+    return nn.Sequential(*blocks[:count])(torch.zeros(8, 4096, device="cuda", requires_grad=True)).sum()
+def gradients():
+    return (torch.cuda.memory_allocated() - start) >> 26
+def accumulate():
+    for _ in range(3):
+        forward(4).backward()
+    nn.Sequential(*blocks).zero_grad()
+accumulate()
+start = torch.cuda.memory_allocated()
+loss = forward(1)
+print(gradients())
+del loss
+print(gradients())
+accumulate()
+(loss := forward(2)).backward()
+print(gradients())
+del loss
+accumulate()
+for block in blocks:
+    torch.utils.swap_tensors(block.weight, nn.Parameter(block.weight.detach().clone()))
+loss = forward(1)
+print(gradients())
+"""
+
+
+def test_the_room_grows_beside_a_block_that_a_tensor_pins():
+    assert json.loads(output_of("-c", GROWING_ROOM, dry=True)) == [1024, 4032]
+
+
+def test_the_gradients_of_all_blocks_are_placed_at_once_and_unused_places_are_freed():
+    """After a forward, with its graph dropped, after a round of two blocks, and for other weights."""
+    assert output_of("-c", ACCUMULATING_BLOCKS, dry=True).split() == ["4", "0", "2", "0"]
+
 
 @pytest.mark.slow
 def test_a_backward_that_comes_after_other_rounds_gets_its_fastest_plan():
@@ -171,7 +221,9 @@ def test_eager_code_that_passes_the_budget_is_named_once_and_old_peaks_stay():
     assert job["peak"] == 9 << 30
 
 
-@pytest.mark.parametrize("seeds", [(5, 5), pytest.param((0, 39), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [(5, 5), (136, 136), pytest.param((0, 39), marks=pytest.mark.slow)], ids=str
+)
 def test_random_jobs_keep_their_budget_or_name_one_that_they_keep(seeds):
     lines = output_of(HERE / "random_jobs.py", *map(str, seeds), dry=True).splitlines()
     assert len(lines) == seeds[1] - seeds[0] + 1
@@ -262,13 +314,21 @@ def test_the_room_goes_to_the_best_gain_for_each_byte():
     cheap, dear = Needs(20, 10, 0, 20, cost=50), Needs(20, 10, 0, 20, cost=90)
     moments = [Moment(Kind.FORWARD, 0, 0), Moment(Kind.FORWARD, 1, 0), Moment(Kind.EAGER, 1, 0, rise=30)]
     moments += [Moment(Kind.BACKWARD, 1, 0), Moment(Kind.BACKWARD, 0, 0)]
-    timeline = Timeline(1, moments, [Span(0, 4, lean, [4]), Span(1, 3, lean, [3])])
+    timeline = Timeline(moments=moments, spans=[Span(0, 4, lean, [4]), Span(1, 3, lean, [3])])
     menus = [[lean, cheap], [lean, dear]]
     assert [timeline.allot(menus, room) for room in (39, 40, 50)] == [
         [lean, lean],
         [cheap, lean],
         [cheap, dear],
     ]
+
+
+@pytest.mark.parametrize(("rise", "noise", "saved"), [(0, 0, 20), (15, 0, 0), (15, 5, 20), (30, 5, 0)])
+def test_the_leanest_plan_follows_readings_only_beyond_their_noise(rise, noise, saved):
+    menu = [Needs(30, 20, 0, 30), Needs(32, 0, 0, 32)]
+    moments = [Moment(Kind.FORWARD, 0, 0), Moment(Kind.EAGER, 0, 0, rise), Moment(Kind.BACKWARD, 0, 0)]
+    timeline = Timeline(noise=noise, moments=moments, spans=[Span(0, 2, menu[0], [2])])
+    assert timeline.leanest([menu])[0].saved == saved
 
 
 def test_limits_of_enclosing_cgroups_count(tmp_path):

@@ -33,7 +33,7 @@ _NEGLIGIBLE = 2048
 
 class Ledger:
     def __init__(self, device: torch.device, meter: Meter) -> None:
-        self.device, self.meter, self._recorder = device, meter, Recorder(meter.spread)
+        self.device, self.meter, self._recorder = device, meter, Recorder(meter)
         self.host = HostMemory(device)
         # The pages that show the job's timeline.
         self.reports: set[Path] = set()

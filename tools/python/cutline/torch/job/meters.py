@@ -34,6 +34,8 @@ class Meter:
 
     # How much room code that plans nothing needs, for each byte that it holds at its peak.
     spread = 1.0
+    # By how much readings of the same work may differ.
+    noise = 0
     # Whether the user has stated the budget.
     is_stated = False
 
@@ -120,11 +122,18 @@ class CardMeter(Meter):
         if lacking < tolerance and pools.free_segments <= 1 and pools.main + pools.apart <= most:
             return True
         self.release()
-        size = total - self._pools().main - self._kept_apart
+        pools = self._pools()
+        size = total - pools.main - self._kept_apart
         # Where another process has the rest, tensors may still fit one by one.
         if 32 * MIB <= size < torch.cuda.mem_get_info(self._index)[0]:
-            torch.empty(size - size % (2 * MIB), dtype=torch.uint8, device=torch.device("cuda", self._index))
+            self._reserve(size - size % (2 * MIB), pools.holes)
         return True
+
+    def _reserve(self, size: int, holes: list[int]) -> None:
+        """The allocator would serve it from a hole in a block that live tensors pin, so those are filled."""
+        sizes, device = [hole for hole in holes if hole >= size], torch.device("cuda", self._index)
+        held = [torch.empty(one, dtype=torch.uint8, device=device) for one in (*sizes, size)]
+        del held
 
     @property
     def _kept_apart(self) -> int:
@@ -175,6 +184,7 @@ class HostMeter(Meter):
     """What malloc holds unused cannot be told from the rest, until it is released."""
 
     spread = 1.125
+    noise = 8 * MIB
 
     def __init__(self) -> None:
         self._capacity = machine_memory()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable
 
-from .meters import Reading
+from .meters import Meter, Reading
 from .rounds import Graph, History, Round, Visit
 from .timeline import Kind, Moment, Needs, Span, Timeline
 
@@ -28,8 +28,8 @@ class Ticket:
 
 
 class Recorder:
-    def __init__(self, spread: float) -> None:
-        self._spread = spread
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
         self.history = History()
         self.round: Round | None = None
         # The families whose backward has come in a later round than their forward, as a generator's does.
@@ -82,7 +82,9 @@ class Recorder:
     def begin_forward(
         self, graph: Graph, accumulates: Hashable, needs: Needs, now: Reading, limit: int
     ) -> Ticket:
-        current = self.round = self.round or Round(now.level, limit, Timeline(self._spread))
+        current = self.round = self.round or Round(
+            now.level, limit, Timeline(self._meter.spread, self._meter.noise)
+        )
         current.limit = limit
         ticket, moments = Ticket(graph, needs, current), current.timeline.moments
         key = graph.family, accumulates

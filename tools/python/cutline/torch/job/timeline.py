@@ -103,6 +103,8 @@ class Span:
 class Timeline:
     # How much room eager code needs for each byte that it holds at its peak.
     spread: float = 1
+    # By how much readings of the same work may differ.
+    noise: int = 0
     moments: list[Moment] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
 
@@ -128,10 +130,14 @@ class Timeline:
 
     def loads(self, choices: Sequence[Needs], growth: float = 1) -> list[int]:
         """Above the base, at each moment, if what is outside the graphs is `growth` times as large."""
-        loads = [
-            int(max(one.outside, one.outside * growth) + one.rise * growth * self.spread)
-            for one in self.moments
+        return [
+            load + int(max(one.outside, one.outside * growth) + one.rise * growth * self.spread)
+            for one, load in zip(self.moments, self._planned_loads(choices), strict=True)
         ]
+
+    def _planned_loads(self, choices: Sequence[Needs]) -> list[int]:
+        """The graphs' part of the loads, which rests on no reading."""
+        loads = [0] * len(self.moments)
         changes = [0] * (len(loads) + 1)
         for call, (span, needs) in enumerate(zip(self.spans, choices, strict=True)):
             waiting, running = self._holdings(call, needs)
@@ -160,8 +166,11 @@ class Timeline:
                 spare -= choices[-1].host - floor
             return choices
 
-        starts = map(start, sorted({0, 1, len(menus), 1 << 20}))
-        return min(starts, key=lambda choices: self.top(choices, growth))
+        starts = [*map(start, sorted({0, 1, len(menus), 1 << 20}))]
+        tops = [self.top(choices, growth) for choices in starts]
+        # Plans that followed the noise would change, and be compiled, for nothing.
+        lowest = [choices for choices, top in zip(starts, tops, strict=True) if top <= min(tops) + self.noise]
+        return min(lowest, key=lambda choices: max(self._planned_loads(choices)))
 
     def allot(
         self, menus: Sequence[Sequence[Needs]], room: int, growth: float = 1, host: int = 0
