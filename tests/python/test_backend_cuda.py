@@ -58,6 +58,17 @@ x.register_hook(yield_to_others)
 contextvars.Context().run(backward, torch.compile(lambda x: x.sin().sum(), backend="cutline")(x))
 """
 
+BACKWARD_NEVER_ENDS = """
+import faulthandler, threading, torch
+x, begun = torch.empty(8, device="cuda", requires_grad=True), threading.Event()
+x.register_hook(lambda _: (begun.set(), threading.Event().wait()))
+loss = torch.compile(lambda x: x.sin().sum(), backend="cutline")(x)
+threading.Thread(target=loss.backward, daemon=True).start()
+begun.wait()
+faulthandler.dump_traceback_later(100, exit=True)
+print("ending")
+"""
+
 
 def test_on_the_simulator():
     assert " passed" in output_of("-m", "pytest", "-p", "no:cacheprovider", HERE / "on_simulator.py")
@@ -79,6 +90,11 @@ def test_a_full_sized_step_never_waits(mode):
 
 def test_a_program_may_end_with_backward():
     assert output_of("-c", LAST_LINE_IS_BACKWARD, dry=True) == "released\n"
+
+
+@pytest.mark.slow
+def test_a_daemon_threads_backward_does_not_hold_up_the_end():
+    assert output_of("-c", BACKWARD_NEVER_ENDS, dry=True) == "ending\n"
 
 
 @pytest.mark.parametrize("dry", [False, True])

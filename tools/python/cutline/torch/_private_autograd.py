@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,11 @@ def is_in_double_backward() -> bool:
     while frame and frame.f_code.co_name not in ("_double_backward", "_engine_run_backward"):
         frame = frame.f_back
     return bool(frame and frame.f_code.co_name == "_double_backward")
+
+
+def is_any_thread_in_backward() -> bool:
+    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+    return any(frame.f_code.co_name == "_engine_run_backward" for frame in frames)
 
 
 def drain_autograd_thread(device: torch.device) -> None:
