@@ -165,11 +165,14 @@ print(sorted(size >> 20 for size in meter.holes()))
 ACCUMULATING_BLOCKS = """
 import torch
 from torch import nn
-blocks = [nn.Linear(4096, 4096, bias=False, device="cuda") for _ in range(4)]
+class Block(nn.Linear):
+    def forward(self, x):
+        return x @ self.weight
+blocks = [Block(4096, 4096, bias=False, device="cuda") for _ in range(4)]
 for block in blocks:
     block.compile(backend="cutline", options={"memory": "min"})
-def forward(count):
-    return nn.Sequential(*blocks[:count])(torch.zeros(8, 4096, device="cuda", requires_grad=True)).sum()
+def forward(count, first=0):
+    return nn.Sequential(*blocks[first:count])(torch.zeros(8, 4096, device="cuda", requires_grad=True)).sum()
 def gradients():
     return (torch.cuda.memory_allocated() - start) >> 26
 def accumulate():
@@ -187,10 +190,36 @@ accumulate()
 print(gradients())
 del loss
 accumulate()
+loss = forward(4, first=3)
+print(gradients())
+del loss
+accumulate()
 for block in blocks:
     torch.utils.swap_tensors(block.weight, nn.Parameter(block.weight.detach().clone()))
 loss = forward(1)
 print(gradients())
+"""
+
+ANOTHER_HEAD = """
+import torch
+from torch import nn
+class Block(nn.Linear):
+    def forward(self, x):
+        return x @ self.weight
+class Wide(nn.Linear):
+    def forward(self, x):
+        return (x.expand(2048, -1, -1).sin() @ self.weight).sin().sum()
+trunk, *deep = (Block(4096, 4096, bias=False, device="cuda") for _ in range(9))
+wide = Wide(4096, 4096, bias=False, device="cuda")
+for one in (trunk, *deep, wide):
+    one.compile(backend="cutline", dynamic=False, options={"memory": "1700MiB"})
+for _ in range(3):
+    for head, rows, passes in (deep, 1, 2), ([wide], 8, 1):
+        model = nn.Sequential(trunk, *head)
+        for _ in range(passes):
+            model(torch.zeros(rows, 4096, device="cuda", requires_grad=True)).sum().backward()
+        model.zero_grad()
+print(torch.cuda.max_memory_reserved() >> 20)
 """
 
 
@@ -198,9 +227,18 @@ def test_the_room_grows_beside_a_block_that_a_tensor_pins():
     assert json.loads(output_of("-c", GROWING_ROOM, dry=True)) == [1024, 4032]
 
 
+def test_no_block_is_reserved_where_the_allocator_would_round_it_up():
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": "roundup_power2_divisions:4"}
+    assert json.loads(output_of("-c", GROWING_ROOM, dry=True, **settings)) == []
+
+
+def test_places_for_the_gradients_of_graphs_that_do_not_come_refuse_no_job():
+    assert int(output_of("-c", ANOTHER_HEAD, dry=True)) <= 1700
+
+
 def test_the_gradients_of_all_blocks_are_placed_at_once_and_unused_places_are_freed():
-    """After a forward, with its graph dropped, after a round of two blocks, and for other weights."""
-    assert output_of("-c", ACCUMULATING_BLOCKS, dry=True).split() == ["4", "0", "2", "0"]
+    """After a forward, its graph dropped, a round of two blocks, the last alone, and new weights."""
+    assert output_of("-c", ACCUMULATING_BLOCKS, dry=True).split() == ["4", "0", "2", "1", "0"]
 
 
 @pytest.mark.slow

@@ -24,6 +24,12 @@ def allocator_segments(gpu: int) -> list[dict[str, Any]]:
     return [one for one in torch.cuda.memory_snapshot() if one["device"] == gpu]  # type: ignore[no-untyped-call]
 
 
+def allocator_rounds_sizes_up() -> bool:
+    """Whether `roundup_power2_divisions` is set. For PyTorch's own allocator."""
+    settings = torch.cuda.memory._snapshot()["allocator_settings"]
+    return any(count > 1 for count in settings["roundup_power2_divisions"].values())
+
+
 def real_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     """The tensors that hold its memory, such as a DTensor's shard."""
     if torch.nn.parameter.is_lazy(tensor) or is_fake(tensor):

@@ -39,19 +39,24 @@ class Homes:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        # For each weight whose gradient a round has added to, all of that round's.
+        # For each weight whose gradient a call has added to, all of that call's. Only a round's first call
+        # foretells the rest, so its weights have all of the round's.
         self._fellows: dict[int, dict[int, _Gradient]] = {}
         self._latest: tuple[weakref.ref[Round], dict[int, _Gradient]] | None = None
         self._unclaimed = weakref.ref(Unclaimed())
 
     def note_added_to(self, weights: Iterable[Any], in_round: Round) -> None:
+        fellows: dict[int, _Gradient] = {}
         if not self._latest or self._latest[0]() is not in_round:
-            self._latest = weakref.ref(in_round), {}
-        fellows = self._latest[1]
+            self._latest = weakref.ref(in_round), fellows
+        of_round = self._latest[1]
         for weight in weights:
+            if id(weight) in of_round:
+                continue
             total = weight.grad
             storages = weakref.ref(total.untyped_storage()), weakref.ref(weight.untyped_storage())
-            fellows[id(weight)] = _Gradient(total.shape, total.stride(), total.dtype, *storages)
+            like = _Gradient(total.shape, total.stride(), total.dtype, *storages)
+            fellows[id(weight)] = of_round[id(weight)] = like
             self._fellows[id(weight)] = fellows
 
     def claim(self, inputs: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], Unclaimed]:

@@ -104,7 +104,7 @@ class CompiledStep:
         if not self._largest or menu.fastest.peak >= self._largest.fastest.peak:
             self._largest = menu
         weights, homes, unclaimed = self._gradients_in_place(menu, args)
-        with self._ledger.forward(menu, tuple(weights), self._budget) as (ticket, make_room):
+        with self._ledger.forward(menu, tuple(weights), self._budget, unclaimed) as (ticket, make_room):
             outputs, saved, call = menu.prepare(ticket.needs).forward(args, make_room)
         call.ticket, menu.uncounted_calls = ticket, ticket.calls_to_spare
         if ticket.is_tight:

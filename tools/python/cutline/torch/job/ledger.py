@@ -64,8 +64,9 @@ class Ledger:
 
     @contextlib.contextmanager
     def forward(
-        self, graph: Graph, accumulates: Hashable, budget: Budget
+        self, graph: Graph, accumulates: Hashable, budget: Budget, dispensable: dict[int, torch.Tensor]
     ) -> Iterator[tuple[Ticket, MakeRoom | None]]:
+        """If nothing fits beside the `dispensable` tensors, they are dropped."""
         with self._lock:
             if budget.limit not in (None, self._chooser.limit) and not self._recorder.is_waiting():
                 # What came since the last pass was done under another budget.
@@ -88,7 +89,18 @@ class Ledger:
                     if self.host.pin(needs.host, budget):
                         return needs
 
-            needs = self._prepared(graph, chooser, choose)
+            def choose_or_dispense() -> Needs:
+                try:
+                    return choose()
+                except NothingFits:
+                    if dispensable:
+                        dispensable.clear()
+                        chooser.allotment = None
+                        with contextlib.suppress(NothingFits):
+                            return choose()
+                    raise
+
+            needs = self._prepared(graph, chooser, choose_or_dispense)
             if is_first:
                 self._announce()
             now = chooser.read()

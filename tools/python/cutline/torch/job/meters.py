@@ -115,7 +115,7 @@ class CardMeter(Meter):
 
     def set_aside(self, total: int, most: int) -> bool:
         """PyTorch's allocator never joins free neighbours that it reserved separately."""
-        if torch.cuda.get_allocator_backend() != "native":
+        if not self._reserves_as_asked:
             return False
         pools, tolerance = self._pools(), total // 64
         lacking = total - pools.main - self._kept_apart
@@ -134,6 +134,11 @@ class CardMeter(Meter):
         sizes, device = [hole for hole in holes if hole >= size], torch.device("cuda", self._index)
         held = [torch.empty(one, dtype=torch.uint8, device=device) for one in (*sizes, size)]
         del held
+
+    @functools.cached_property
+    def _reserves_as_asked(self) -> bool:
+        is_native = torch.cuda.get_allocator_backend() == "native"
+        return is_native and not _private_memory.allocator_rounds_sizes_up()
 
     @property
     def _kept_apart(self) -> int:
