@@ -222,6 +222,25 @@ for _ in range(3):
 print(torch.cuda.max_memory_reserved() >> 20)
 """
 
+# As under Lightning, forward runs beside the last step's gradients, and backward without them.
+CLEARED_BEFORE_BACKWARD = """
+import torch
+from job_kit import LanguageModel
+torch.backends.cuda.enable_cudnn_sdp(False)
+with torch.device("cuda"):
+    model = LanguageModel(layers=2, width=2048, vocabulary=32000)
+run = torch.compile(model, backend="cutline", dynamic=True, options={"memory": "2900MiB", "host_memory": 0})
+for length in 512, 512, 512, 496:
+    loss = run(torch.zeros(8, length, dtype=torch.long, device="cuda"))[0]
+    model.zero_grad()
+    loss.backward()
+print(torch.cuda.max_memory_reserved() >> 20)
+"""
+
+
+def test_a_new_length_counts_on_what_the_script_frees_before_backward():
+    assert int(output_of("-c", CLEARED_BEFORE_BACKWARD, dry=True, PYTHONPATH=str(HERE))) <= 2900
+
 
 def test_the_room_grows_beside_a_block_that_a_tensor_pins():
     assert json.loads(output_of("-c", GROWING_ROOM, dry=True)) == [1024, 4032]

@@ -240,12 +240,11 @@ class Chooser:
     def _check(self, allotment: Allotment, position: int) -> None:
         (forecast, choices), level = allotment, self._meter.read().level
         needs = choices[position]
-        # What is only guessed of other sizes is no reason to refuse.
-        top = (
-            forecast.base + forecast.timeline.top_of_passes(choices)
-            if forecast.is_same_size
-            else level + needs.peak
-        )
+        top = forecast.base + forecast.timeline.top_of_passes(choices, forecast.growth)
+        if not forecast.is_same_size:
+            # What is only guessed of other sizes is no reason to refuse. Nor is the call's own peak by
+            # itself, since the script may free memory before backward.
+            top = min(top, level + needs.peak)
         if max(top, level + needs.forward) > self.limit or self.excesses.failure:
             raise NothingFits(needs, level, forecast)
 
