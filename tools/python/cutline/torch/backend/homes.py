@@ -62,6 +62,8 @@ class Homes:
     def claim(self, inputs: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], Unclaimed]:
         """The homes of those inputs that have one, and the rest."""
         rest = self._unclaimed() or Unclaimed()
+        if not rest and not self._fellows:
+            return {}, rest
         self._unclaimed, homes = weakref.ref(rest), {}
         for name, one in inputs.items():
             if not is_plain_leaf(one) or one.grad is not None:
