@@ -158,6 +158,10 @@ struct Geometry {
   int64_t row_stride = 1;
 
   Size vectors() const { return pieces_of(columns + (skewed ? lanes - 1 : 0), lanes); }
+  bool has_varying_vectors() const { return groups.varies() || columns.varies(); }
+  // The fewest vectors that a GPU's block takes down the rows. One block size serves all sizes that vary, and
+  // blocks of one warp could not fill a multiprocessor.
+  int narrowest_block() const { return has_varying_vectors() ? 64 : 32; }
   bool has_whole_groups() const {
     return !rows_per_group.varies() && divides(rows_per_group * row_stride, rows);
   }

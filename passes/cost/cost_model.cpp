@@ -96,6 +96,7 @@ Hardware::Hardware(Target target, const Device& given)
   const CostModel model(device);
   cache_bytes = device.cache_bytes;
   processors = nearest_power_of_two(device.processors);
+  fewest_blocks = std::max(processors * 9 / 8, static_cast<int64_t>(device.processors));
   resident_threads = nearest_power_of_two(device.processors * device.threads_per_processor);
   scalar_ops_per_round_trip = static_cast<int>(
       std::clamp(model.round_trip(sizeof(float)) / model.computing(1), kFewestOps, kMostOps));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/kernel_limits.h"
+#include "passes/cost/filling.h"
 
 namespace cutline {
 namespace {
@@ -175,6 +176,9 @@ class Grouper {
   // A thread must keep the same columns from row to row, and have room for their sums.
   bool holds_columns(const Domain& domain) const {
     if (facts_.skews(domain.columns) && domain.stride == 1) return false;
+    // One block would then take all the rows of a partial sum.
+    if (!facts_.has_long_rows(domain) && starves(domain.elements, domain.partials(), facts_.hardware))
+      return false;
     if (domain.columns <= longest_row_with_many_column_sums(facts_.hardware.target, facts_.row_lanes))
       return true;
     return facts_.hardware.target == Target::Cuda && domain.columns <= kLongestClusterRow &&

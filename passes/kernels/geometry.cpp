@@ -54,15 +54,14 @@ int useful_gpu_lanes(const kernel::Kernel& kernel) {
   return static_cast<int>(lanes);
 }
 
-// Columns of a few dozen rows are not split, so only narrower vectors can give each processor a warp.
-int lanes_that_fill(const Hardware& hardware, const Geometry& geometry) {
-  constexpr int64_t kWarp = 32;
-  int lanes = 8;
-  const Size chains = geometry.groups * geometry.columns;
-  if (geometry.skeleton != Skeleton::Columns || chains.varies() || chains.fixed * kColumnRun < kManyElements)
-    return lanes;
-  while (lanes > 1 && starves(chains.fixed / lanes / kWarp, hardware)) lanes /= 2;
-  return lanes;
+// Columns of a few dozen rows are not split, so only narrower vectors can give each processor a block.
+int lanes_that_fill(const Hardware& hardware, Geometry geometry) {
+  const auto is_starved = [&] {
+    const int64_t blocks = (geometry.groups * geometry.vectors()).value() / geometry.narrowest_block();
+    return starves((geometry.rows * geometry.columns).value(), blocks, hardware);
+  };
+  while (geometry.lanes > 1 && is_starved()) geometry.lanes /= 2;
+  return geometry.lanes;
 }
 
 // Where lanes do not decide the order of any sum.

@@ -17,7 +17,7 @@ class SignatureWriter {
     const Group& group = context_.step.grouping.groups[task];
     const Domain& domain = group.domain;
     put(facts_.hardware.target, facts_.hardware.processors, facts_.hardware.resident_threads,
-        context_.has_clusters);
+        facts_.hardware.fewest_blocks, context_.has_clusters);
     put(context_.step.writes[task], context_.sizes.any(), graph_.updates.empty(), facts_.row_lanes,
         facts_.skews(domain.columns), domain.elements, domain.rows, domain.columns, domain.block,
         domain.stride, domain.row_reductions, domain.column_reductions);

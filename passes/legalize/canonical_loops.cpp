@@ -40,13 +40,13 @@ op::ColumnReduce column_level(Combine combine, int64_t rows, int64_t columns, bo
 // The length of the pieces into which to cut each row where rows alone would leave the device idle.
 int64_t row_piece(int64_t rows, int64_t length, const Hardware& hardware) {
   const int64_t shortest = hardware.target == Target::Cpu ? 16384 : 4096;
-  const bool is_large = hardware.target == Target::Cuda && rows * length >= kManyElements;
-  if (rows >= 2 * hardware.processors || (length <= 4 * shortest && !(is_large && starves(rows, hardware))))
+  if (rows >= 2 * hardware.processors || (length <= 4 * shortest && !starves(rows * length, rows, hardware)))
     return length;
   const int64_t wanted = round_up(std::max(shortest, ceil_div(length * rows, 16 * hardware.processors)), 16);
   // A piece that divides the row needs no padding, and so can fuse with whatever makes the row.
   for (int64_t pieces = std::max<int64_t>(2, length / wanted); pieces <= 2 * length / wanted; ++pieces) {
-    if (length % (pieces * 16) == 0) return length / pieces;
+    if (length % (pieces * 16) == 0 && !starves(rows * length, rows * pieces, hardware))
+      return length / pieces;
   }
   return wanted;
 }
@@ -169,8 +169,7 @@ class LoopCanonicalizer {
     if (length == 1) return {b_.copy(value), b_.map(Fn::Exp, {b_.map(Fn::Sub, {value, value}, type.dtype)})};
     const ValueId rows =
         b_.reshape(b_.permute(value, order_with(dims, type.rank(), false)), {results, length});
-    const bool is_split =
-        hardware_.target == Target::Cuda && results * length >= kManyElements && starves(results, hardware_);
+    const bool is_split = starves(results * length, results, hardware_);
     const int64_t piece = is_split ? row_piece(results, length, hardware_) : length;
     const auto [max, sum] = piece < length ? max_sum_exp_in_pieces(rows, piece) : b_.max_sum_exp(rows, {1});
     return {b_.reshape(max, type.shape), b_.reshape(sum, type.shape)};

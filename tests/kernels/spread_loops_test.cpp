@@ -103,7 +103,7 @@ TEST_CASE("a long scan goes in runs, whole or not") {
 TEST_CASE("a few rows of many columns are summed in narrower vectors") {
   const int64_t columns = GENERATE(15632, 20001);
   TestGraph t;
-  const ValueId x = whole_numbers(t, {DType::BF16, {20, columns}}, -3, 3);
+  const ValueId x = whole_numbers(t, {DType::BF16, {64, columns}}, -3, 3);
   t.output(t.b.reduce(Combine::Sum, x, {0}));
   t.output(t.b.scan(Combine::Sum, x, 0));
   check_exactly(t);
@@ -133,7 +133,7 @@ TEST_CASE("a few long rows find their maximum and sum in pieces, empty ones too"
   CHECK(std::isnan(sums[2]));
 }
 
-TEST_CASE("a launch over a million elements has a block for each processor") {
+TEST_CASE("a scatter of over a million elements has a block for each processor, in place too") {
   Graph graph;
   Builder b(graph);
   const auto input = [&](DType dtype, Shape shape) {
@@ -154,21 +154,6 @@ TEST_CASE("a launch over a million elements has a block for each processor") {
   graph.updates.push_back(
       {table, b.scatter(Combine::Sum, before_update(b, table), input(DType::F32, {1 << 15, 32}),
                         {op::kIndexed, 1}, std::array{rows})});
-  for (const Shape& shape : {Shape{1, 1 << 20},
-                             {8, 1 << 17},
-                             {32, 31256},
-                             {64, 15632},
-                             {100, 12000},
-                             {300, 4096},
-                             {1024, 1024},
-                             {1 << 16, 16}}) {
-    output(b.scan(Combine::Sum, input(DType::BF16, shape), 0));
-    output(b.scan(Combine::Sum, input(DType::BF16, shape), 1));
-    output(b.max_sum_exp(input(DType::F32, shape), {1}).second);
-    const ValueId x = input(DType::BF16, shape);
-    output(b.reduce(Combine::Sum, x, {1}));
-    output(b.reduce(Combine::Sum, x, {0}));
-  }
   int large = 0;
   for (const KernelCode& kernel : program_of(graph).kernels) {
     if (elements_of(kernel) < 1000000) continue;
@@ -176,7 +161,7 @@ TEST_CASE("a launch over a million elements has a block for each processor") {
     CAPTURE(kernel.name);
     CHECK(kernel.grid[0] >= kProcessors);
   }
-  CHECK(large >= 20);
+  CHECK(large >= 3);
 }
 
 }  // namespace

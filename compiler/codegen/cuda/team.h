@@ -18,7 +18,10 @@ struct Team {
   // See ways_of().
   int ways = 1;
 
-  int per_block() const { return threads <= kWarpSize ? std::max(ways, 128 / threads) : ways; }
+  // Groups of several rows may be only twice as many as the multiprocessors, so their blocks are smaller.
+  int per_block() const {
+    return threads <= kWarpSize ? std::max(ways, (ways > 1 ? 64 : 128) / threads) : ways;
+  }
   int block_threads() const { return threads * per_block() / blocks; }
 };
 

@@ -25,10 +25,11 @@ Tiling by_columns(const kernel::Kernel& kernel) {
   const bool loops = geometry.skeleton != Skeleton::Map;
   const int wanted = loops ? std::max(kWarpSize, 128 / ways) : 256;
   constexpr int64_t kFewestBlocks = 256;
-  const int width = total.varies() || geometry.columns.varies()
-                        ? (loops ? std::max(kWarpSize, wanted / 2) : wanted)
-                        : static_cast<int>(std::clamp<int64_t>(
-                              total.fixed / kFewestBlocks / kWarpSize * kWarpSize, kWarpSize, wanted));
+  const int64_t spread = total.fixed / kFewestBlocks / kWarpSize * kWarpSize;
+  const int width = !geometry.has_varying_vectors()
+                        ? static_cast<int>(std::clamp<int64_t>(spread, kWarpSize, wanted))
+                    : loops ? std::max(kWarpSize, geometry.narrowest_block() / ways)
+                            : wanted;
   return {ByColumns{width, ways, turns}, ceil_div(total.value(), int64_t{width} * turns), width * ways};
 }
 
