@@ -39,7 +39,7 @@ class BlockedAttention {
     float floats[16];
   };
 
-  // The keys from `first` on.
+  // The keys, or queries, from `first` on.
   struct Block {
     int64_t first, count;
   };
@@ -71,6 +71,7 @@ class BlockedAttention {
       pack(call_.value, batch, group, block, values_);
       for (int64_t row = std::max(begin, first_to_see(block)); row < end; row += kStrip) {
         const int64_t rows = std::min(kStrip, end - row), seen = seen_by(row + rows - 1, block);
+        if (skips(batch, head, {row, rows}, block, call_.output)) continue;
         multiply_turned(call_.query, batch, head, row, rows, turned_keys_, seen, weights_);
         for (int64_t i = 0; i < rows; ++i) {
           float* const weights = weights_ + i * kKeys;
@@ -119,6 +120,7 @@ class BlockedAttention {
   void backward_of(int64_t batch, int64_t group, int64_t head, int64_t begin, const Block& block,
                    const float* means) {
     const int64_t count = std::min(kQueries, call_.queries - begin), most = seen_by(begin + count - 1, block);
+    if (skips(batch, head, {begin, count}, block, call_.query_gradient)) return;
     for (int64_t at = 0; at < count; at += kStrip) {
       const int64_t row = begin + at, rows = std::min(kStrip, count - at),
                     seen = seen_by(row + rows - 1, block);
@@ -149,6 +151,26 @@ class BlockedAttention {
       add(weights_, gradients_, call_.value_gradient);
       add(slopes_, queries_, call_.key_gradient);
     }
+  }
+
+  // Whether the mask hides the whole block from these queries. If so, the first block still starts their
+  // sums.
+  bool skips(int64_t batch, int64_t head, const Block& rows, const Block& block, const Heads& sums) const {
+    if (!call_.mask.data) return false;
+    const int64_t last = rows.first + rows.count - 1;
+    for (int64_t row = call_.mask.strides[2] == 0 ? last : rows.first; row <= last; ++row) {
+      if (!hides(call_.mask.row(batch, head, row) + block.first, block.count)) return false;
+    }
+    for (int64_t row = rows.first; block.first == 0 && row <= last; ++row)
+      std::fill_n(sums.row(batch, head, row), call_.width, 0.0F);
+    return true;
+  }
+
+  [[CUTLINE_VECTORS]] static bool hides(const float* mask, int64_t count) {
+    Vector shown{};
+    for (int64_t at = 0; at < count; at += kLanes)
+      shown = within(count - at, load(mask + at, count - at), -kInfinity) == -kInfinity ? shown : spread(1);
+    return across_lanes(shown, std::plus()) == 0;
   }
 
   int64_t first_to_see(const Block& block) const { return call_.is_causal ? block.first : 0; }

@@ -34,6 +34,8 @@ CASES = {
         torch.bfloat16,
         lambda q, shown: {"attn_mask": in_window(q) & in_documents(q, shown)},
     ),
+    "padded documents": (torch.bfloat16, lambda q, shown: {"attn_mask": in_documents(q, ~shown) & shown}),
+    "window in bands": (torch.float32, lambda q, shown: {"attn_mask": in_window(q) & shown}),
     "efficient": (torch.float32, lambda q, shown: {"is_causal": True}),
     "learnt bias": (torch.bfloat16, lambda q, shown: {"attn_mask": q[..., :1] * distance(q)}),
 }
@@ -42,7 +44,7 @@ CASES = {
 def check_native(function, operands_at, python_calls):
     plans = []
     fast = compiled(function, dynamic=True, on_plan=plans.append)
-    for length in (256, 320, 320):
+    for length in (256, 416, 416):
         operands = operands_at(length)
         counts()
         output = fast(*operands)
@@ -69,7 +71,7 @@ def test_attention(name, python_calls):
 
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
         plan = check_native(attention, operands_at, python_calls)
-    assert holds_a_square(plan, 320) == (name == "learnt bias")
+    assert holds_a_square(plan, 416) == (name == "learnt bias")
 
 
 def test_grouped_matmul(python_calls):

@@ -11,7 +11,8 @@ import torch.nn.functional as F
 import transformers
 from backend_kit import assert_close, check, compiled, fresh_compiler, leaf, step  # noqa: F401
 from cutline import UserError
-from cutline.torch.backend import attention_kernels
+from cutline.torch.backend.attention_kernels import Call
+from cutline.torch.backend.masked_attention import attend
 from cutline.torch.backend.masks import MaskProver, Structure
 from cutline.torch.backend.writes import Writes
 from torch.utils.checkpoint import checkpoint
@@ -104,7 +105,14 @@ MASKS = {
         lambda n, shown: in_documents(shown.cumsum(1)) & (distance(n) < 7),
         Structure(True, 7, has_documents=True),
     ),
-    "padded documents": (lambda n, shown: in_documents(shown.cumsum(1)) & shown[:, None, None], None),
+    "padded documents": (
+        lambda n, shown: in_documents(shown.cumsum(1)) & shown[:, None, None],
+        Structure(True, hides_keys=True, has_documents=True),
+    ),
+    "padded window": (
+        lambda n, shown: (distance(n) >= 0) & (distance(n) < 3) & shown[:, None, None],
+        Structure(True, 3, hides_keys=True),
+    ),
     "documents that look ahead": (lambda n, shown: same_as(shown.cumsum(1)), None),
     "labels that may return": (
         lambda n, shown: same_as((shown * 2 - 1).cumsum(1)) & (distance(n) >= 0),
@@ -140,7 +148,7 @@ def holds_a_square(plan, length):
     return any(
         node["name"] in stored
         and node.get("shape", [])[-2:] == [length, length]
-        and "expand" not in node["op"]
+        and not node["op"].removeprefix("aten.").startswith(("expand", "as_strided"))
         for node in json.loads(plan.graph.to_json())["nodes"]
     )
 
@@ -174,12 +182,45 @@ def test_a_mask_is_proven_or_left_alone(name, dynamic):
         "documents",
         "documents by their ends",
         "documents in a window",
+        "padded documents",
+        "padded window",
     ],
 )
 def test_each_structure_matches_eager(name):
     make_mask, structure = MASKS[name]
     plan = check(attention_under(make_mask), *operands(LENGTH + 1))
-    assert holds_a_square(plan, LENGTH + 1) == (not structure or bool(structure.window))
+    assert holds_a_square(plan, LENGTH + 1) == (not structure)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["window", "padded window", "padded documents"])
+def test_no_allocation_is_as_large_as_the_mask(name, dtype):
+    fast = compiled(attention_under(MASKS[name][0]), dynamic=True)
+
+    def run_at(length):
+        *floats, shown = operands(length)
+        step(fast, *(one.detach().to(dtype).requires_grad_() for one in floats), shown)
+
+    run_at(50)
+    with torch.compiler.set_stance("fail_on_recompile"), torch.profiler.profile(profile_memory=True) as run:
+        run_at(3000)
+    sizes = [one.nbytes() for one in run.profiler.kineto_results.events() if one.name() == "[memory]"]
+    assert 3000 < max(sizes) < 3000 * 3000
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", ["window", "padded window", "documents in a window"])
+def test_a_window_that_no_kernel_takes_runs_in_bands(name, dynamic):
+    def attention(q, k, v, shown):
+        return attention_under(MASKS[name][0])(q, k, v[..., :4], shown)
+
+    plans = []
+    fast = compiled(attention, dynamic=dynamic, on_plan=plans.append)
+    for length in (400, 512, 641) if dynamic else (400,):
+        arguments = operands(length)
+        with torch.compiler.set_stance("fail_on_recompile" if length == 641 else "default"):
+            assert_close(step(fast, *arguments), step(attention, *arguments))
+        assert not holds_a_square(plans[-1], length)
 
 
 def test_attention_in_f64_matches_eager():
@@ -201,22 +242,19 @@ def test_attention_runs_no_python(name, dtype, python_calls):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(
-    "structure", [Structure(True, 7, hides_keys=True), Structure(True, 7, has_documents=True)]
-)
-def test_a_cards_window_kernel_is_given_padding_and_documents_as_columns(structure, dtype, monkeypatch):
-    def causal(call, window):
-        allowed = (distance(LENGTH) >= 0) & (distance(LENGTH) < window)
-        return F.scaled_dot_product_attention(*call.repeated()[:3], allowed, scale=call.scale)
-
-    monkeypatch.setattr(attention_kernels, "_causal", causal)
-    *floats, _ = operands()
-    floats, shown = [one.detach().to(dtype).requires_grad_() for one in floats], torch.rand(2, LENGTH) < 0.6
-    shown[0, 3:14] = False
-    mask = (distance(LENGTH) >= 0) & (distance(LENGTH) < 7)
-    mask = mask & (shown[:, None, None] if structure.hides_keys else same_as(shown.cumsum(1)))
+@pytest.mark.parametrize("window", [None, 2, 7])
+@pytest.mark.parametrize(("hides_keys", "has_documents"), [(True, False), (False, True), (True, True)])
+def test_padding_and_documents_may_lie_anywhere(hides_keys, has_documents, window, dtype):
+    structure = Structure(True, window, hides_keys, has_documents)
+    floats = [leaf(40, heads, LENGTH, 8).detach().to(dtype).requires_grad_() for heads in (4, 2, 2)]
+    shown, starts = (torch.rand(40, LENGTH) < torch.rand(40, 1) for _ in range(2))
+    mask = (distance(LENGTH) >= 0) & (distance(LENGTH) < (window or LENGTH))
+    if hides_keys:
+        mask = mask & shown[:, None, None]
+    if has_documents:
+        mask = mask & same_as(starts.cumsum(1))
     got = step(
-        lambda *qkv: attention_kernels.attend(attention_kernels.Call(*qkv, 0.0, None), mask, structure),
+        lambda *qkv: attend(Call(*qkv, 0.0, None), mask, structure),
         *floats,
     )
     want = step(lambda *qkv: F.scaled_dot_product_attention(*qkv, mask, enable_gqa=True), *floats)
@@ -251,6 +289,17 @@ def test_a_window_that_a_longer_batch_reaches():
     for length in (LENGTH - 3, LENGTH, LENGTH + 3):
         arguments = operands(length)
         assert_close(step(fast, *arguments), step(attention, *arguments))
+
+
+def test_operands_whose_lengths_have_symbols_of_their_own():
+    def attention(q, k, v, shown):
+        return F.scaled_dot_product_attention(q, k, v, MASKS["padded"][0](q.shape[2], shown), enable_gqa=True)
+
+    plans, arguments = [], operands()
+    for one in arguments:
+        torch._dynamo.mark_dynamic(one, one.shape.index(LENGTH))
+    assert_close(step(compiled(attention, on_plan=plans.append), *arguments), step(attention, *arguments))
+    assert not holds_a_square(plans[-1], LENGTH)
 
 
 def test_a_mask_is_followed_into_a_checkpoint():
@@ -328,8 +377,7 @@ def test_a_model_matches_eager_under_any_padding(kind):
         assert_close(
             *(results_of(run, tangent, input_ids=tokens, attention_mask=shown) for run in (fast, twin))
         )
-    if "sliding_window" not in MODELS[kind]:
-        assert not any(holds_a_square(plan, LENGTH) for plan in plans)
+    assert not any(holds_a_square(plan, LENGTH) for plan in plans)
 
 
 def test_a_packed_llama_matches_eager_at_changing_lengths():

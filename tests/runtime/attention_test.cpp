@@ -85,16 +85,24 @@ void work_out_row(const AttentionCall& it, int64_t batch, int64_t head, int64_t 
   }
 }
 
-void check_kernel(VectorAttention kernel, AttentionCall it, bool is_masked) {
+enum class Mask : uint8_t { None, Keys, Band };
+
+void check_kernel(VectorAttention kernel, AttentionCall it, Mask kind) {
   std::mt19937 bits(it.queries);
   Results given(it), results(it);
-  Operand mask(it.batch, 1, 1, it.keys);
+  Operand mask(it.batch, 1, 1, it.keys), line(1, 1, 1, it.queries + it.keys);
   it.query = given.query.filled(bits);
   it.key = given.key.filled(bits);
   it.value = given.value.filled(bits);
   it.output = results.output.heads;
   it.log_sum_exp = results.log_sum_exp.heads;
-  if (is_masked) {
+  if (kind == Mask::Band) {
+    // Each row is the last one shifted, so whole blocks are hidden before and after those that it sees.
+    it.mask = {line.filled(bits).data, {0, 0, 1}};
+    for (int64_t i = 0; i < it.queries + it.keys; ++i) {
+      if (i < it.keys - 1 || i > it.keys + 20) it.mask.data[i] = -INFINITY;
+    }
+  } else if (kind == Mask::Keys) {
     it.mask = {mask.filled(bits).data, {mask.heads.strides[0], 0, 0}};
     // As left padding does, this leaves a causal call's first rows nothing to see.
     std::fill_n(it.mask.data, it.keys * 3 / 4, -INFINITY);
@@ -115,9 +123,9 @@ void check_kernel(VectorAttention kernel, AttentionCall it, bool is_masked) {
 
 TEST_CASE("vector attention at the edges of its blocks") {
   const auto [queries, keys, width] = GENERATE(table<int, int, int>(
-      {{1, 1, 1}, {13, 7, 5}, {49, 129, 16}, {130, 47, 72}, {200, 200, 33}, {530, 270, 3}}));
+      {{1, 1, 1}, {13, 7, 5}, {49, 129, 16}, {130, 47, 72}, {200, 200, 33}, {530, 400, 3}}));
   for (const VectorAttention kernel : {avx2_attention(), avx512_attention(), wide_avx512_attention()}) {
-    for (int kind = 0; kernel && kind < 4; ++kind) {
+    for (int kind = 0; kernel && kind < 6; ++kind) {
       INFO(queries << " by " << keys << " by " << width << ", kind " << kind);
       check_kernel(kernel,
                    {.batch = queries < 100 ? 2 : 1,
@@ -128,7 +136,7 @@ TEST_CASE("vector attention at the edges of its blocks") {
                     .width = width,
                     .scale = 0.2F,
                     .is_causal = kind % 2 == 1},
-                   kind >= 2);
+                   static_cast<Mask>(kind / 2));
     }
   }
 }

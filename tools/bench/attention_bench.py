@@ -13,8 +13,13 @@ ROUNDS = 9
 CASES = [(8, 4, 4, 256, 64), (4, 8, 2, 512, 32), (1, 8, 2, 2048, 128)]
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> Tensor:
-    return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
+def attention(q: Tensor, k: Tensor, v: Tensor, kind: str) -> Tensor:
+    """The window is a quarter of the length."""
+    mask = None
+    if kind == "window":
+        behind = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
+        mask = (behind >= 0) & (behind < q.shape[2] // 4)
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=kind == "causal", enable_gqa=True)
 
 
 def seconds_of(run: Callable[..., Tensor], operands: list[Tensor]) -> float:
@@ -25,13 +30,14 @@ def seconds_of(run: Callable[..., Tensor], operands: list[Tensor]) -> float:
 
 def main() -> None:
     print(f"Milliseconds, the best of {ROUNDS} turns\n")
-    print(f"| batch, heads, length, width | causal | PyTorch | Cutline | gain |\n{'|---' * 5}|")
+    print(f"| batch, heads, length, width | mask | PyTorch | Cutline | gain |\n{'|---' * 5}|")
     for batch, heads, key_heads, length, width in CASES:
         operands = [
             torch.randn(batch, one, length, width).requires_grad_() for one in (heads, *[key_heads] * 2)
         ]
-        for is_causal in (False, True):
-            eager = functools.partial(attention, is_causal=is_causal)
+        for kind in ("none", "causal", "window"):
+            torch.compiler.reset()
+            eager = functools.partial(attention, kind=kind)
             ways: list[Callable[..., Tensor]] = [
                 eager,
                 torch.compile(eager, backend="cutline", dynamic=False),
@@ -39,7 +45,7 @@ def main() -> None:
             turns = [[seconds_of(run, operands) for run in ways] for _ in range(ROUNDS)]
             theirs, ours = (1e3 * min(times) for times in zip(*turns, strict=True))
             sizes = f"{batch}, {heads} on {key_heads}, {length}, {width}"
-            print(f"| {sizes} | {is_causal} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.2f} |", flush=True)
+            print(f"| {sizes} | {kind} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

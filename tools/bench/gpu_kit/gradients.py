@@ -45,9 +45,9 @@ class TinyLlama(nn.Module):
 def attention(q: Tensor, k: Tensor, v: Tensor, shown: Tensor, window: int, hides: str) -> Tensor:
     places = torch.arange(q.shape[2], device=q.device)
     mask = (places <= places[:, None]) & (places > places[:, None] - window)
-    if hides == "padding":
+    if "padding" in hides:
         mask = mask & shown[:, None, None]
-    if hides == "documents":
+    if "documents" in hides:
         numbers = (shown & (places % 37 == 0)).cumsum(1)[:, None, None]
         mask = mask & (numbers == numbers.mT)
     k, v = (one.repeat_interleave(q.shape[1] // one.shape[1], 1) for one in (k, v))
@@ -63,6 +63,8 @@ def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
         (256, 256, "nothing"),
         (256, 256, "padding"),
         (192, 256, "padding"),
+        (203, 256, "padding and documents"),
+        (401, 50, "padding and documents"),
     ]:
         operands = [torch.randn(3, heads, length, 64, dtype=dtype) for heads in (4, 2, 2)]
         shown = torch.ones(3, length, dtype=torch.bool)

@@ -17,7 +17,8 @@ tiles::VectorAttention kernel_for([[maybe_unused]] const AttentionCall& call) {
 #ifdef __x86_64__
   const bool is_amd = __builtin_cpu_is("amd");
   const tiles::VectorAttention widest = is_amd ? tiles::avx512_attention() : tiles::wide_avx512_attention();
-  if (is_amd || call.is_causal) return widest ? widest : tiles::avx2_attention();
+  // A mask that differs from row to row is nearly always causal, or a window.
+  if (is_amd || call.is_causal || call.mask.strides[2] != 0) return widest ? widest : tiles::avx2_attention();
 #endif
   return nullptr;
 }
@@ -70,8 +71,9 @@ std::optional<std::vector<Tensor>> own_attention(const NativeCall& native, std::
                      .width = query[3],
                      .scale = static_cast<float>(attention.scale),
                      .is_causal = attention.is_causal};
+  if (!take_operands(attention, operands, call)) return std::nullopt;
   const tiles::VectorAttention kernel = kernel_for(call);
-  if (!kernel || !take_operands(attention, operands, call)) return std::nullopt;
+  if (!kernel) return std::nullopt;
 
   // The kernel makes every result, wanted or not.
   const Device device = operands[0].device();

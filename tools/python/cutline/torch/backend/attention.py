@@ -15,9 +15,10 @@ from torch import Tensor, fx
 
 from cutline.torch import _private, _private_sizes
 
-from .attention_kernels import Call, attend
+from .attention_kernels import Call
 from .formulas import sizes_of
 from .layouts import copy_in_order, memory_order_of
+from .masked_attention import attend
 from .masks import MaskProver, Structure
 from .writes import Writes
 
@@ -58,7 +59,8 @@ def _is_ordinary(given: Mapping[str, Any]) -> bool:
         _private.is_plain_example(one) and not _private_sizes.depends_on_data(one) for one in examples
     ):
         return False
-    query, key, value, *mask = map(sizes_of, examples)
+    # Sizes that must agree may have symbols of their own, which comparing them joins.
+    query, key, value, *mask = ([*one.shape] for one in examples)
     is_causal = given.get("is_causal", False)
     return (
         len(query) == len(key) == 4

@@ -102,9 +102,6 @@ def _classify(allowed: Formula, query: Formula, key: Formula, queries: Any, keys
             return None
     if (window or has_documents or (is_causal and hides_keys)) and (not is_causal or queries != keys):
         return None
-    # Both are read from the mask's diagonals, where a hidden key would look like a document's end.
-    if has_documents and hides_keys:
-        return None
     return Structure(bool(is_causal), window, hides_keys, has_documents)
 
 
