@@ -73,7 +73,7 @@ struct Hardware {
   Hardware(Target target, const Device& given);
 
   Target target;
-  // Rounded to powers of two, so that similar cards sum in one order.
+  // Rounded to powers of two, so that similar cards mostly sum in one order.
   int64_t processors, resident_threads;
   // One for each processor of the device, and of any that has a few more than the rounded count.
   int64_t fewest_blocks;

@@ -44,7 +44,7 @@ CASES = {
 def check_native(function, operands_at, python_calls):
     plans = []
     fast = compiled(function, dynamic=True, on_plan=plans.append)
-    for length in (256, 416, 416):
+    for length in (256, 2600, 2600):
         operands = operands_at(length)
         counts()
         output = fast(*operands)
@@ -71,7 +71,7 @@ def test_attention(name, python_calls):
 
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
         plan = check_native(attention, operands_at, python_calls)
-    assert holds_a_square(plan, 416) == (name == "learnt bias")
+    assert holds_a_square(plan, 2600) == (name == "learnt bias")
 
 
 def test_grouped_matmul(python_calls):

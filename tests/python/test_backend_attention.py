@@ -216,11 +216,45 @@ def test_a_window_that_no_kernel_takes_runs_in_bands(name, dynamic):
 
     plans = []
     fast = compiled(attention, dynamic=dynamic, on_plan=plans.append)
-    for length in (400, 512, 641) if dynamic else (400,):
+    for length in (1664, 1600, 1793) if dynamic else (1600,):
         arguments = operands(length)
-        with torch.compiler.set_stance("fail_on_recompile" if length == 641 else "default"):
+        with torch.compiler.set_stance("fail_on_recompile" if plans else "default"):
             assert_close(step(fast, *arguments), step(attention, *arguments))
         assert not holds_a_square(plans[-1], length)
+
+
+def test_bands_are_not_used_where_they_take_more_memory_than_a_shared_mask():
+    def attention(q):
+        return F.scaled_dot_product_attention(q, q, q[..., :4], MASKS["window"][0](600, None))
+
+    assert holds_a_square(check(attention, leaf(4, 2, 600, 8)), 600)
+
+
+@pytest.mark.parametrize("width", [8, 4])
+@pytest.mark.parametrize("least", [2, 1600])
+def test_a_window_splits_no_marked_range(least, width):
+    def attention(q, k, v, shown):
+        return attention_under(MASKS["window"][0])(q, k, v[..., :width], shown)
+
+    fast = compiled(attention)
+    for length in (1700, least + 3):
+        arguments = operands(length)
+        for one in arguments:
+            torch._dynamo.mark_dynamic(one, min(2, one.dim() - 1), min=least, max=2048)
+        assert_close(step(fast, *arguments), step(attention, *arguments))
+
+
+@pytest.mark.parametrize("of_values", [None, {"min": 4, "max": 99}])
+def test_keys_and_values_may_be_marked_differently(of_values):
+    def attention(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    q, k, v, _ = operands()
+    torch._dynamo.mark_dynamic(k, 2)
+    if of_values:
+        torch._dynamo.mark_dynamic(v, 2, **of_values)
+    with torch.no_grad():
+        assert_close([compiled(attention)(q, k, v)], [attention(q, k, v)])
 
 
 def test_attention_in_f64_matches_eager():

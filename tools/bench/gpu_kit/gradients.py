@@ -64,7 +64,7 @@ def attention_cases(dtype: torch.dtype) -> Iterator[Case]:
         (256, 256, "padding"),
         (192, 256, "padding"),
         (203, 256, "padding and documents"),
-        (401, 50, "padding and documents"),
+        (2601, 50, "padding and documents"),
     ]:
         operands = [torch.randn(3, heads, length, 64, dtype=dtype) for heads in (4, 2, 2)]
         shown = torch.ones(3, length, dtype=torch.bool)

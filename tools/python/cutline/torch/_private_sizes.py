@@ -93,6 +93,29 @@ def is_surely(condition: Any) -> bool:
     return symbolic_shapes.statically_known_true(condition)
 
 
+def may_guard(value: Any) -> bool:
+    """Where the script has marked a size's range, a guard that splits the range is an error."""
+    if not isinstance(value, Symbolic):
+        return True
+    node: Any = value.node
+    return not any(
+        isinstance(constraint, symbolic_shapes.StrictMinMaxConstraint)
+        and formula_of(tracked.fake.shape[dim]).free_symbols & node.expr.free_symbols
+        for tracked in node.shape_env.tracked_fakes or ()
+        for dim, constraint in enumerate(getattr(tracked.symbolic_context, "constraint_sizes", None) or ())
+    )
+
+
+def holds(condition: Any) -> bool:
+    """Whether a graph may count on it. If allowed, that adds a guard."""
+    return is_surely(condition) or (may_guard(condition) and bool(condition))
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    """Two symbols may be joined by a guard, but none is tied to a number."""
+    return holds(a == b) if formula_of(a).is_number == formula_of(b).is_number else is_surely(a == b)
+
+
 def size_hints() -> list[tuple[str, str]]:
     """Each symbolic size of the graph being compiled, with its value in the call that is compiling it."""
     context = torch._guards.TracingContext.try_get()

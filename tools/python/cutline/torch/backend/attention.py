@@ -59,18 +59,24 @@ def _is_ordinary(given: Mapping[str, Any]) -> bool:
         _private.is_plain_example(one) and not _private_sizes.depends_on_data(one) for one in examples
     ):
         return False
-    # Sizes that must agree may have symbols of their own, which comparing them joins.
-    query, key, value, *mask = ([*one.shape] for one in examples)
+    query, key, value, *mask = (one.shape for one in examples)
     is_causal = given.get("is_causal", False)
     return (
-        len(query) == len(key) == 4
+        len(query) == len(key) == len(value) == 4
         and 0 not in (*query, *key, *value)
-        and key[:3] == value[:-1]
-        and query[0] == key[0]
-        and (key[1] in (1, query[1]) or (given.get("enable_gqa") is True and query[1] % key[1] == 0))
+        and _agree([*key[:3], key[0]], [*value[:3], query[0]])
+        and (
+            _private_sizes.holds(query[1] % key[1] == 0)
+            if given.get("enable_gqa") is True
+            else key[1] == 1 or _private_sizes.are_equal(key[1], query[1])
+        )
         and isinstance(is_causal, bool)
-        and (not mask or (not is_causal and mask[0][-2:] == [query[2], key[2]]))
+        and (not mask or (not is_causal and _agree(mask[0][-2:], [query[2], key[2]])))
     )
+
+
+def _agree(sizes: Sequence[Any], others: Sequence[Any]) -> bool:
+    return len(sizes) == len(others) and all(map(_private_sizes.are_equal, sizes, others))
 
 
 def _before_repeats(key: fx.Node, value: fx.Node, writes: Writes) -> list[fx.Node] | None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.backends import cuda
 
 from cutline.torch import _private_attention as kernels
+from cutline.torch import _private_sizes
 
 # The memory-efficient kernel wants a bias's rows to start at multiples of this.
 _BIAS_ALIGNMENT = 16
@@ -81,7 +82,11 @@ def _window_on_cpu(call: Call, window: int) -> Tensor | None:
 def _suits_cudnn(wanted: cuda.SDPAParams) -> bool:
     """It is the fastest from Hopper on. At some lengths a wholly masked row gives it NaN gradients."""
     is_fastest = torch.cuda.get_device_capability(wanted.query.device)[0] >= 9
-    return is_fastest and cuda.can_use_cudnn_attention(wanted) and bool(wanted.query.shape[2] % 128 != 64)
+    return (
+        is_fastest
+        and cuda.can_use_cudnn_attention(wanted)
+        and _private_sizes.holds(wanted.query.shape[2] % 128 != 64)
+    )
 
 
 def _bias_of(shown: Tensor, like: Tensor, hidden: float = -math.inf) -> Tensor:

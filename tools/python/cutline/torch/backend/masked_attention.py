@@ -18,6 +18,8 @@ from .masks import Structure
 _PENALTY = 2.0**22
 # Of queries. The kernels' tiles are this long.
 _SHORTEST_BLOCK = 128
+# Bands copy the queries and the output, and hold keys and values twice, as they do their gradients.
+_COPIES_FOR_BANDS = 8
 
 
 def attend(call: Call, mask: Tensor | None, structure: Structure | None) -> Tensor:
@@ -111,15 +113,19 @@ def _causal_apart(call: Call, window: int | None, of_queries: Tensor, of_keys: T
 
 def _in_bands(call: Call, mask: Tensor, window: int) -> Tensor | None:
     """For any kernel: each block of queries is a batch of its own, with its keys and the block's before."""
-    batch, _, length, _ = call.query.shape
+    batch, heads, length, width = call.query.shape
     size = math.ceil(window / _SHORTEST_BLOCK) * _SHORTEST_BLOCK
-    # The bands would hold about as many pairs as the square.
-    if length <= 3 * size:
+    # A query's two blocks of the mask are held as flags and as a bias.
+    for_each_query = batch * (4 * size * mask.shape[1] + _COPIES_FOR_BANDS * heads * width)
+    takes_less_memory = for_each_query < mask.shape[0] * mask.shape[1] * length
+    if not (_private_sizes.may_guard(takes_less_memory) and takes_less_memory):
         return None
-    count = (length + size - 1) // size
+    # The last block is never full, so one trace serves every length.
+    count = length // size + 1
 
-    def in_blocks(rows: Tensor, shift: int = 0) -> Tensor:
-        return torch.unflatten(F.pad(rows, (0, 0, shift, count * size - length - shift)), 2, (count, size))
+    def in_blocks(rows: Tensor) -> Tensor:
+        """The first is empty."""
+        return torch.unflatten(F.pad(rows, (0, 0, size, count * size - length)), 2, (count + 1, size))
 
     def as_batch(blocks: Tensor) -> Tensor:
         return blocks.expand(batch, -1, -1, -1, -1).transpose(1, 2).flatten(0, 1)
@@ -128,7 +134,10 @@ def _in_bands(call: Call, mask: Tensor, window: int) -> Tensor | None:
     queries = starts + torch.arange(size, device=mask.device).unsqueeze(1)
     keys = starts + torch.arange(-size, size, device=mask.device)
     allowed = _allows(mask[:, :, queries.clamp(max=length - 1), keys.clamp(0, length - 1)])
-    key, value = (as_batch(torch.cat([in_blocks(one, size), in_blocks(one)], 3)) for one in call[1:3])
-    bands = call._replace(query=as_batch(in_blocks(call.query)), key=key, value=value)
-    output = as_pytorch_chooses(bands, as_batch(allowed & (keys >= 0) & (keys < length)), False)
+    allowed = as_batch(allowed & (keys >= 0) & (keys < length))
+    query, *others = map(in_blocks, call[:3])
+    key, value = (as_batch(torch.cat([one[:, :, :-1], one[:, :, 1:]], 3)) for one in others)
+    bands = call._replace(query=as_batch(query[:, :, 1:]), key=key, value=value)
+    # Under cuDNN a row that is wholly masked may not give zeros.
+    output = as_pytorch_chooses(bands, allowed, False).masked_fill(~allowed.any(3, keepdim=True), 0)
     return torch.unflatten(output, 0, (batch, count)).transpose(1, 2).flatten(2, 3)[:, :, :length]

@@ -91,16 +91,18 @@ def _classify(allowed: Formula, query: Formula, key: Formula, queries: Any, keys
         elif (slack := _slack_of(term)) is None:
             return None
         elif (ahead := sympy.expand(slack - query + key)).is_Integer:
-            if ahead != 0 and int(ahead) < keys - 1:
+            if ahead != 0 and not _private_sizes.holds(int(ahead) >= keys - 1):
                 return None
             is_causal |= ahead == 0
         elif (behind := sympy.expand(slack + query - key)).is_Integer and behind >= 0:
             # With a length that changes, this guards on which side of the window it lies.
-            if int(behind) < queries - 1:
+            if not _private_sizes.holds(int(behind) >= queries - 1):
                 window = min(int(behind) + 1, window or int(behind) + 1)
         else:
             return None
-    if (window or has_documents or (is_causal and hides_keys)) and (not is_causal or queries != keys):
+    if (window or has_documents or (is_causal and hides_keys)) and not (
+        is_causal and _private_sizes.are_equal(queries, keys)
+    ):
         return None
     return Structure(bool(is_causal), window, hides_keys, has_documents)
 
