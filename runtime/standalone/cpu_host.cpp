@@ -34,7 +34,11 @@ Memory map_pages(int64_t bytes) {
 
 }  // namespace
 
-CpuHost::CpuHost(int threads) : threads_(threads > 0 ? threads : omp_get_max_threads()) {}
+CpuHost::CpuHost(int threads) : threads_(threads) {}
+
+// Asking starts OpenMP, which a GPU's step does not need. LLVM's then writes a file in /dev/shm, and if that
+// fails, leaves an empty one that crashes the next process with the same id.
+int CpuHost::threads() const { return threads_ > 0 ? threads_ : omp_get_max_threads(); }
 
 Memory CpuHost::allocate(int64_t bytes) {
   const int64_t size = round_up(std::max<int64_t>(bytes, 1), kAlignment);
@@ -61,11 +65,11 @@ Memory CpuHost::lay_out(const Program& program, const Input& input, const Tensor
   return memory;
 }
 
-void CpuHost::matmul(const MatmulCall& call) { cpu_matmul(call, threads_); }
+void CpuHost::matmul(const MatmulCall& call) { cpu_matmul(call, threads()); }
 
 void CpuHost::parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
-  Shares shares(count, range_length(count, grain, threads_), threads_);
-#pragma omp parallel num_threads(threads_) if (shares.workers() > 1)
+  Shares shares(count, range_length(count, grain, threads()), threads());
+#pragma omp parallel num_threads(threads()) if (shares.workers() > 1)
   shares.work(omp_get_thread_num(), body);
 }
 

@@ -19,6 +19,8 @@ class CpuHost : public Host {
   Memory lay_out(const Program& program, const Input& input, const Tensor& tensor);
 
  private:
+  int threads() const;
+
   int threads_;
 };
 

@@ -151,6 +151,13 @@ def test_full_disk_leaves_the_earlier_outputs(cutline, square, tmp_path):
     assert sorted(tmp_path.iterdir()) == files
 
 
+def test_a_gpus_step_does_not_start_openmp(cutline, square):
+    cutline.environment["OMP_DISPLAY_ENV"] = "true"
+    for target in ("cpu", "cuda"):
+        done = cutline("run", square, "--target", target)
+        assert ("OPENMP" in done.stdout + done.stderr) == (target == "cpu")
+
+
 def test_check_fails_on_other_results(cutline, square, tmp_path):
     cutline("compile", square, "--target=cpu", "-o", "bundle")
     (tmp_path / "bundle/source.graph.json").write_text(square.read_text().replace('"%gx", 2', '"%gx", 2.01'))
