@@ -56,8 +56,12 @@ int useful_gpu_lanes(const kernel::Kernel& kernel) {
 
 // Columns of a few dozen rows are not split, so only narrower vectors can give each processor a block.
 int lanes_that_fill(const Hardware& hardware, Geometry geometry) {
+  // A short last group is left out, so that a length which happens to have none needs no kernel of its own.
+  const int64_t groups = geometry.skeleton == Skeleton::Columns
+                             ? std::max<int64_t>(1, geometry.rows.value() / geometry.rows_per_group.value())
+                             : geometry.groups.value();
   const auto is_starved = [&] {
-    const int64_t blocks = (geometry.groups * geometry.vectors()).value() / geometry.narrowest_block();
+    const int64_t blocks = groups * geometry.vectors().value() / geometry.narrowest_block();
     return starves((geometry.rows * geometry.columns).value(), blocks, hardware);
   };
   while (geometry.lanes > 1 && is_starved()) geometry.lanes /= 2;

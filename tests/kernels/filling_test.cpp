@@ -17,9 +17,9 @@ constexpr int64_t kH100 = 132, kMillion = 1000000;
 
 // The name has the fixed factors, and the first scalars are those that vary.
 int64_t elements_of(const KernelCode& kernel, const action::Launch& launch) {
-  static const std::regex kSizes(R"(_(\d+)(n?)x(\d+)(n?)_)");
+  static const std::regex in_name(R"(_(\d+)(n?)x(\d+)(n?)_)");
   std::smatch sizes;
-  REQUIRE(std::regex_search(kernel.name, sizes, kSizes));
+  REQUIRE(std::regex_search(kernel.name, sizes, in_name));
   int64_t elements = std::stoll(sizes[1]) * std::stoll(sizes[3]);
   for (int64_t i = 0; i < sizes.length(2) + sizes.length(4); ++i) elements *= launch.scalars.at(i);
   return elements;
