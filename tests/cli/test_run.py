@@ -151,10 +151,10 @@ def test_full_disk_leaves_the_earlier_outputs(cutline, square, tmp_path):
     assert sorted(tmp_path.iterdir()) == files
 
 
-def test_a_gpus_step_does_not_start_openmp(cutline, square):
+def test_a_gpus_step_does_not_start_openmp(cutline, golden):
     cutline.environment["OMP_DISPLAY_ENV"] = "true"
     for target in ("cpu", "cuda"):
-        done = cutline("run", square, "--target", target)
+        done = cutline("run", golden / "linear_ce_f32.json", "--target", target)
         assert ("OPENMP" in done.stdout + done.stderr) == (target == "cpu")
 
 
