@@ -126,8 +126,17 @@ TEST_CASE("a launch over a million elements has a block for each processor, at a
 TEST_CASE("sums and scans fill the card where their rows are few or short") {
   const std::string work =
       GENERATE("row sums", "column sums", "both sums", "softmax", "row scan", "column scan");
-  const auto [rows, columns] = GENERATE(table<int64_t, int64_t>(
-      {{1, 1 << 20}, {8, 1 << 17}, {64, 15632}, {227, 4896}, {3968, 256}, {7936, 128}, {1 << 16, 16}}));
+  const auto [rows, columns] = GENERATE(table<int64_t, int64_t>({{1, 1 << 20},
+                                                                 {8, 1 << 17},
+                                                                 {32, 31256},
+                                                                 {64, 15632},
+                                                                 {100, 12000},
+                                                                 {227, 4896},
+                                                                 {300, 4096},
+                                                                 {1024, 1024},
+                                                                 {3968, 256},
+                                                                 {7936, 128},
+                                                                 {1 << 16, 16}}));
   const bool varies = GENERATE(false, true);
   Step step(Size::opaque(rows, varies), columns, DType::BF16, Dice(0));
   check_blocks(step, work, kH100);

@@ -123,7 +123,7 @@ void check_kernel(VectorAttention kernel, AttentionCall it, Mask kind) {
 
 TEST_CASE("vector attention at the edges of its blocks") {
   const auto [queries, keys, width] = GENERATE(table<int, int, int>(
-      {{1, 1, 1}, {13, 7, 5}, {49, 129, 16}, {130, 47, 72}, {200, 200, 33}, {530, 400, 3}}));
+      {{1, 1, 1}, {13, 7, 5}, {49, 129, 16}, {130, 47, 72}, {200, 200, 33}, {530, 270, 3}, {530, 400, 3}}));
   for (const VectorAttention kernel : {avx2_attention(), avx512_attention(), wide_avx512_attention()}) {
     for (int kind = 0; kernel && kind < 6; ++kind) {
       INFO(queries << " by " << keys << " by " << width << ", kind " << kind);
