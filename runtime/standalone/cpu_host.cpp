@@ -68,8 +68,9 @@ Memory CpuHost::lay_out(const Program& program, const Input& input, const Tensor
 void CpuHost::matmul(const MatmulCall& call) { cpu_matmul(call, threads()); }
 
 void CpuHost::parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
-  Shares shares(count, range_length(count, grain, threads()), threads());
-#pragma omp parallel num_threads(threads()) if (shares.workers() > 1)
+  const int team = threads();
+  Shares shares(count, range_length(count, grain, team), team);
+#pragma omp parallel num_threads(team) if (shares.workers() > 1)
   shares.work(omp_get_thread_num(), body);
 }
 

@@ -64,7 +64,8 @@ def _is_ordinary(given: Mapping[str, Any]) -> bool:
     return (
         len(query) == len(key) == len(value) == 4
         and 0 not in (*query, *key, *value)
-        and _agree([*key[:3], key[0]], [*value[:3], query[0]])
+        and _agree(key[:3], value[:3])
+        and _private_sizes.are_equal(key[0], query[0])
         and (
             _private_sizes.holds(query[1] % key[1] == 0)
             if given.get("enable_gqa") is True
